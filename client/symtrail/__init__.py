@@ -1,0 +1,3 @@
+"""Finds a reinforcement-learning task's symmetries and hands them to any Q-learner."""
+
+from symtrail import envs as envs

@@ -1,0 +1,85 @@
+"""Turns what a caller passed into a checked array, or says which step is wrong.
+
+These run once per episode on short arrays, where NumPy's call overhead is the whole cost. So
+each check first tries one cheap test that accepts, and only then looks for the culprit.
+"""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from symtrail.errors import InvalidInputError
+
+_INT64 = np.dtype(np.int64)
+_UINT64 = np.dtype(np.uint64)
+
+
+class StepError(InvalidInputError):
+    """A bad value, with its position kept so that a batch can name the episode as well."""
+
+    def __init__(self, field: str, step: int, problem: str) -> None:
+        super().__init__(field, step, problem)
+        self.field, self.step, self.problem = field, step, problem
+
+    def __str__(self) -> str:
+        return f"{self.field} at step {self.step}: {self.problem}"
+
+
+def refuse(field: str, values: np.ndarray, bad: np.ndarray, expected: str) -> NoReturn:
+    """Raises for the first value that `bad` marks."""
+    where = np.unravel_index(bad.argmax(), bad.shape)
+    raise StepError(field, int(where[0]), f"got {values[where]}, expected {expected}")
+
+
+def numbers(values: Any, field: str, shape: tuple[int, ...] = ()) -> np.ndarray:
+    """`values` as an array of real numbers with one entry of `shape` per step."""
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InvalidInputError(f"{field} is not an array of numbers: {error}") from None
+    if array.dtype.kind not in "iufb":
+        raise InvalidInputError(f"{field} must hold real numbers, not {array.dtype}")
+    if array.shape[1:] == shape and array.ndim:
+        return array
+    # Replay buffers keep scalars in a column of width one, and an empty list has no shape.
+    if array.shape == (0,) or (not shape and array.shape[1:] == (1,)):
+        return array.reshape(-1, *shape)
+    expected = ", ".join(["steps", *map(str, shape)])
+    raise InvalidInputError(f"{field} has shape {array.shape}, expected ({expected})")
+
+
+def finite(array: np.ndarray, field: str, dtype: np.dtype) -> np.ndarray:
+    """`array` as the float type `dtype`, with every value finite in it."""
+    if array.size and array.dtype.kind == "f":
+        # argmax and argmin stop at a NaN, and cost a third of max and min.
+        largest, smallest = array.item(array.argmax()), array.item(array.argmin())
+        if largest < 65504.0 and smallest > -65504.0:  # fits every float type
+            return array.astype(dtype, copy=False)
+    with np.errstate(over="ignore"):
+        rounded = array.astype(dtype, copy=False)
+    bad = ~np.isfinite(rounded)
+    if bad.any():
+        refuse(field, array, bad, f"a finite {dtype}")
+    return rounded
+
+
+def whole(array: np.ndarray, field: str, low: Any, high: Any) -> np.ndarray:
+    """Checks that `array` holds whole numbers from `low` to `high`, which may be arrays."""
+    bad = (array < low) | (array > high)
+    if array.dtype.kind == "f":
+        bad |= array != np.rint(array)
+    if bad.any():
+        first = bad.argmax()
+        low, high = (np.broadcast_to(bound, bad.shape).flat[first] for bound in (low, high))
+        refuse(field, array, bad, f"a whole number from {low} to {high}")
+    return array
+
+
+def indices(values: Any, field: str, start: int, count: int) -> np.ndarray:
+    """`values` as one int64 per step, each in `range(start, start + count)`."""
+    array = numbers(values, field)
+    if array.dtype is _INT64 and not start and array.size:
+        unsigned = array.view(_UINT64)  # negatives turn huge, so one bound tests both ends
+        if unsigned.item(unsigned.argmax()) < count:
+            return array
+    return whole(array, field, start, start + count - 1).astype(_INT64, copy=False)

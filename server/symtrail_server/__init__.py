@@ -1,0 +1,1 @@
+"""The mathematics, the engine and the gRPC service."""
