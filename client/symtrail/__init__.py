@@ -1,3 +1,45 @@
 """Finds a reinforcement-learning task's symmetries and hands them to any Q-learner."""
 
-from symtrail import envs as envs
+from symtrail import envs
+from symtrail.client import Client, connect
+from symtrail.detector import Detector
+from symtrail.errors import (
+    AuthenticationError,
+    ConflictError,
+    ExpiredError,
+    InvalidInputError,
+    LimitError,
+    MissingExtraError,
+    NotFoundError,
+    StorageError,
+    SymtrailError,
+    UnavailableError,
+)
+from symtrail.group import Check, Evidence, Group, Verdict
+from symtrail.settings import Settings
+from symtrail.values import Info, Pairs, Similarity
+
+__all__ = [
+    "AuthenticationError",
+    "Check",
+    "Client",
+    "ConflictError",
+    "Detector",
+    "Evidence",
+    "ExpiredError",
+    "Group",
+    "Info",
+    "InvalidInputError",
+    "LimitError",
+    "MissingExtraError",
+    "NotFoundError",
+    "Pairs",
+    "Settings",
+    "Similarity",
+    "StorageError",
+    "SymtrailError",
+    "UnavailableError",
+    "Verdict",
+    "connect",
+    "envs",
+]

@@ -14,21 +14,13 @@ _INT64 = np.dtype(np.int64)
 _UINT64 = np.dtype(np.uint64)
 
 
-class StepError(InvalidInputError):
-    """A bad value, with its position kept so that a batch can name the episode as well."""
-
-    def __init__(self, field: str, step: int, problem: str) -> None:
-        super().__init__(field, step, problem)
-        self.field, self.step, self.problem = field, step, problem
-
-    def __str__(self) -> str:
-        return f"{self.field} at step {self.step}: {self.problem}"
-
-
 def refuse(field: str, values: np.ndarray, bad: np.ndarray, expected: str) -> NoReturn:
     """Raises for the first value that `bad` marks."""
     where = np.unravel_index(bad.argmax(), bad.shape)
-    raise StepError(field, int(where[0]), f"got {values[where]}, expected {expected}")
+    step, problem = int(where[0]), f"got {values[where]}, expected {expected}"
+    error = InvalidInputError(f"{field} at step {step}: {problem}")
+    error.culprit = field, step, problem
+    raise error
 
 
 def numbers(values: Any, field: str, shape: tuple[int, ...] = ()) -> np.ndarray:
@@ -83,3 +75,8 @@ def indices(values: Any, field: str, start: int, count: int) -> np.ndarray:
         if unsigned.item(unsigned.argmax()) < count:
             return array
     return whole(array, field, start, start + count - 1).astype(_INT64, copy=False)
+
+
+def type_range(dtype: np.dtype) -> tuple[int, int]:
+    """The least and the greatest value of a boolean or integer type."""
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

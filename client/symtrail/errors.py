@@ -8,6 +8,9 @@ class SymtrailError(Exception):
 class InvalidInputError(SymtrailError, ValueError):
     """An argument is malformed. Nothing from the call was applied."""
 
+    culprit: tuple[str, int, str] | None = None
+    """For a bad value: its field, its position and its fault, so that a batch can say more."""
+
 
 class NotFoundError(SymtrailError):
     """No detector has that name."""

@@ -143,7 +143,7 @@ class Layout:
         elif not isinstance(leaf.space, spaces.Box):
             columns.whole(array, field, leaf.low, leaf.high)
         elif array.dtype != leaf.dtype:
-            columns.whole(array, field, *_type_range(leaf.dtype))
+            columns.whole(array, field, *columns.type_range(leaf.dtype))
         if leaf.dtype.kind != "f" and leaf.dtype.itemsize == 8 and self.dtype.kind == "f":
             columns.whole(array, field, -_EXACT_IN_FLOAT64, _EXACT_IN_FLOAT64)
         size = leaf.features.stop - leaf.features.start
@@ -166,10 +166,6 @@ def require_discrete(action_space: spaces.Space) -> spaces.Discrete:
 def _require_size(row_bytes: int) -> None:
     if row_bytes > MAX_ROW_BYTES:
         raise LimitError(f"observation_space: one observation exceeds {MAX_ROW_BYTES} bytes")
-
-
-def _type_range(dtype: np.dtype) -> tuple[int, int]:
-    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _narrowest_type(leaf: Leaf) -> np.dtype:

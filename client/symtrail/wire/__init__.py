@@ -1,0 +1,1 @@
+"""Values to protobuf messages and back, for the client and the server alike."""

@@ -1,0 +1,269 @@
+"""Buffers checked episodes and delivers them in order, each batch exactly once."""
+
+import secrets
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Iterable
+
+import numpy as np
+
+from symtrail.backend import Backend
+from symtrail.episodes import Batch, Steps, split
+from symtrail.errors import LimitError, SymtrailError, UnavailableError
+from symtrail.settings import Declaration
+
+BATCH_BYTES = 1 << 20
+BUFFER_BYTES = 64 << 20
+_LINGER_SECONDS = 0.05
+_RETRY_SECONDS = 0.25
+
+
+class Writer:
+    """Sends from the calling thread, so that what an embedded engine has seen is repeatable.
+
+    Room is made before anything is added. A call that raises has therefore added nothing, and a
+    batch that the backend refused stays queued for the next flush.
+    """
+
+    def __init__(self, backend: Backend, declaration: Declaration) -> None:
+        self._backend = backend
+        self.declaration = declaration
+        self._id = secrets.token_hex(16)
+        self._sequence = 0
+        self._lock = threading.RLock()
+        # Actions, rewards and potentials take 16 bytes a step.
+        self.batch_steps = max(1, BATCH_BYTES // (declaration.layout.row_bytes + 16))
+        self._pieces: list[tuple[bytes, bytes, bytes, bytes | None, int, int]] = []
+        self._rows = 0
+        self._queue: deque[Batch] = deque()
+        self._queued_bytes = 0
+        self._refusal: SymtrailError | None = None
+        self.lost_steps = 0
+        """Steps that a recorder had to drop because the buffer was full."""
+
+    def add_piece(self, steps: Steps, ending: int) -> None:
+        rows, actions, rewards, potentials = steps
+        length = len(actions)
+        if length > self.batch_steps:
+            ends = np.array([length]), np.array([ending])
+            self.add_batch(Batch(*steps, *ends, self.declaration.lookahead))
+        elif length:
+            shaping = None if potentials is None else potentials.tobytes()
+            piece = rows.tobytes(), actions.tobytes(), rewards.tobytes(), shaping, length, ending
+            with self._lock:
+                if self._rows >= self.batch_steps:
+                    self._seal()
+                if self._queue or self._refusal:
+                    self._make_room()
+                if not self._pieces:
+                    self._notify()
+                self._pieces.append(piece)
+                self._rows += length + 1
+
+    def add_batch(self, batch: Batch) -> None:
+        with self._lock:
+            self._make_room()
+            self._seal()
+            for part in split(batch, self.batch_steps):
+                potentials = None if part.potentials is None else part.potentials.copy()
+                arrays = part.observations.copy(), part.actions.copy(), part.rewards.copy()
+                self._enqueue((*arrays, potentials), part.lengths, part.endings.copy())
+            self._notify()
+
+    def flush(self) -> None:
+        with self._lock:
+            self._require_open()
+            self._seal()
+            self._drain()
+            lost, self.lost_steps = self.lost_steps, 0
+        if lost:
+            raise LimitError(
+                f"{lost:,} recorded steps were dropped while the server was away, because the "
+                f"buffer of {BUFFER_BYTES >> 20} MiB was full; all other steps are counted"
+            )
+
+    def catch_up(self) -> None:
+        """Called before a learner's read. Must not wait for the network."""
+        if self._pieces or self._queue or self._refusal:
+            self.flush()
+
+    def shut(self, refusal: SymtrailError) -> None:
+        """Drops what is buffered, and answers every later call with `refusal`."""
+        with self._lock:
+            self._refusal = refusal
+            self._pieces.clear()
+            self._queue.clear()
+
+    def disown(self, refusal: SymtrailError) -> None:
+        """`shut` for a forked child, where a thread that no longer exists may hold the lock."""
+        self._lock = threading.RLock()
+        self.shut(refusal)
+
+    def _require_open(self) -> None:
+        if self._refusal:
+            raise self._refusal.with_traceback(None)
+
+    def _make_room(self) -> None:
+        self._require_open()
+        self._drain()
+
+    def _notify(self) -> None:
+        """There is something new to send."""
+
+    def _drain(self) -> None:
+        while self._queue:
+            self._backend.ingest(self.declaration.name, self._queue[0])
+            self._queued_bytes -= self._queue.popleft().nbytes
+
+    def _seal(self) -> None:
+        if not self._pieces:
+            return
+        rows, actions, rewards, potentials, lengths, endings = zip(*self._pieces, strict=True)
+        layout = self.declaration.layout
+        shaping = None
+        if any(potentials):
+            # Potentials of zero leave rewards as they are.
+            filled = (
+                given or bytes(4 * length + 4)
+                for given, length in zip(potentials, lengths, strict=True)
+            )
+            shaping = _joined(filled, np.float32)
+        observations = _joined(rows, layout.dtype).reshape(-1, layout.width)
+        steps = observations, _joined(actions, np.int64), _joined(rewards, np.float32), shaping
+        self._enqueue(steps, np.array(lengths), np.array(endings))
+        self._pieces, self._rows = [], 0
+
+    def _enqueue(self, steps: Steps, lengths: np.ndarray, endings: np.ndarray) -> None:
+        self._sequence += 1
+        lookahead = self.declaration.lookahead
+        identity = self._id, self._sequence, self.declaration.uid
+        batch = Batch(*steps, lengths, endings, lookahead, *identity)
+        self._queue.append(batch)
+        self._queued_bytes += batch.nbytes
+
+
+class Outage:
+    """Whether a server is known to be away, so that the learner is warned once each time."""
+
+    def __init__(self) -> None:
+        self.error: UnavailableError | None = None
+
+    def begin(self, error: UnavailableError) -> None:
+        known, self.error = self.error, error
+        if known is None:
+            warnings.warn(
+                f"{error}. Training goes on without new pairs; episodes are kept, up to "
+                f"{BUFFER_BYTES >> 20} MiB per detector, and sent when the server is back.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    def end(self) -> None:
+        self.error = None
+
+
+class BackgroundWriter(Writer):
+    """Sends from a thread, and keeps retrying while the server is away.
+
+    The thread lives only while there is something to send, and is no daemon: a process that ends
+    without a flush, as workers do, still waits for its episodes to arrive.
+    """
+
+    def __init__(
+        self, backend: Backend, declaration: Declaration, outage: Outage, timeout: float
+    ) -> None:
+        super().__init__(backend, declaration)
+        self._outage, self._timeout = outage, timeout
+        self._changed = threading.Condition(self._lock)
+        self._sending = False
+        self._failure: SymtrailError | None = None
+        self._delivered = 0
+
+    def catch_up(self) -> None:
+        self._require_open()
+        if isinstance(self._failure, UnavailableError):
+            self._outage.begin(self._failure)
+
+    def disown(self, refusal: SymtrailError) -> None:
+        super().disown(refusal)
+        self._changed = threading.Condition(self._lock)
+
+    def _make_room(self) -> None:
+        self.catch_up()
+        if self._failure and not self._sending:
+            self._drain()  # the server refused a batch: try it again, and raise if it still does
+        while self._queued_bytes > BUFFER_BYTES:
+            if self._failure:
+                raise self._failure.with_traceback(None)
+            self._await(self._delivered + 1)
+        self._notify()
+
+    def _drain(self) -> None:
+        self._await(self._sequence)
+
+    def _await(self, sequence: int) -> None:
+        """Waits until `sequence` is delivered, for as long as the server makes progress."""
+        if self._delivered < sequence:
+            self._notify()
+        deadline, delivered = time.monotonic() + self._timeout, self._delivered
+        while self._delivered < sequence:
+            self._require_open()
+            if self._delivered > delivered:
+                deadline, delivered = time.monotonic() + self._timeout, self._delivered
+            if self._failure and (not self._sending or time.monotonic() > deadline):
+                raise self._failure.with_traceback(None)
+            self._changed.wait(_RETRY_SECONDS)
+
+    def _notify(self) -> None:
+        if not self._sending:
+            self._sending, self._failure = True, None
+            threading.Thread(target=self._send_all, name="symtrail-writer", daemon=False).start()
+        self._changed.notify_all()
+
+    def _send_all(self) -> None:
+        failing_since = None
+        while batch := self._next_batch():
+            try:
+                self._backend.ingest(self.declaration.name, batch)
+            except SymtrailError as error:
+                failing_since = failing_since or time.monotonic()
+                if not self._should_retry(error, failing_since):
+                    return
+                time.sleep(_RETRY_SECONDS)
+            else:
+                failing_since = None
+                self._outage.end()
+                self._acknowledge(batch)
+
+    def _next_batch(self) -> Batch | None:
+        with self._lock:
+            if not self._queue:
+                self._changed.wait(_LINGER_SECONDS)
+            if not self._queue:
+                self._seal()
+            self._sending = bool(self._queue)
+            return self._queue[0] if self._queue else None
+
+    def _acknowledge(self, batch: Batch) -> None:
+        with self._lock:
+            if self._queue:  # unless the writer was shut meanwhile
+                self._queued_bytes -= self._queue.popleft().nbytes
+            self._delivered, self._failure = batch.sequence, None
+            self._changed.notify_all()
+
+    def _should_retry(self, error: SymtrailError, failing_since: float) -> bool:
+        exiting = not threading.main_thread().is_alive()
+        patient = not exiting or time.monotonic() - failing_since < self._timeout
+        with self._lock:
+            self._failure = error
+            self._sending = retry = isinstance(error, UnavailableError) and patient
+            self._changed.notify_all()
+        if exiting and not retry:
+            warnings.warn(f"episodes were not delivered: {error}", RuntimeWarning, stacklevel=1)
+        return retry
+
+
+def _joined(parts: Iterable[bytes], dtype: np.typing.DTypeLike) -> np.ndarray:
+    return np.frombuffer(bytearray().join(parts), dtype)

@@ -1,0 +1,1 @@
+"""What is counted as episodes arrive: keys, reward trails and transitions."""

@@ -1,0 +1,55 @@
+"""How the hot loops are compiled."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, event
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compiles `function` on first use. It releases the GIL, so calls on a server overlap."""
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # a read-only install with no home folder has nowhere to cache
+        return numba.njit(**options)(function)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Starts loading `array.flat[index]` into the cache. Any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        flag = ir.IntType(32)
+        declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        builder.call(function, [address, flag(0), flag(3), flag(1)])  # read, keep, data
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.intp), generate
+
+
+class _ExplainWait(event.Listener):
+    explained = False
+
+    def on_start(self, compilation: Any) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__
+        if not self.explained and module.startswith(__package__):
+            self.explained = True
+            logging.getLogger("symtrail").warning(
+                "symtrail is compiling its kernels for this machine; later runs skip this wait"
+            )
+
+    def on_end(self, compilation: Any) -> None:
+        """Nothing to add."""
+
+
+event.register("numba:compile", _ExplainWait())

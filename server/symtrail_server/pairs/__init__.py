@@ -1,0 +1,1 @@
+"""Which keys are paired, under either rule."""

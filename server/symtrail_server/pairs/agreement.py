@@ -1,0 +1,49 @@
+"""When two keys' estimated values count as equal."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symtrail_server.jit import kernel
+
+# A difference of more than this many standard errors is real.
+SIGNIFICANCE = 2.5
+# This many standard errors must fit between the difference and the tolerance.
+MARGIN = 2.0
+
+
+class Agreement(NamedTuple):
+    values: np.ndarray
+    """Per key: its estimated value, then its error in each replicate of the estimated task."""
+    tolerance: float
+    """The most that two true values may differ by."""
+    resolution: float
+    """Differences below this are rounding."""
+
+
+NO_AGREEMENT = Agreement(np.zeros((0, 1)), 0.0, 0.0)
+"""Asks nothing of a pair."""
+
+
+@kernel
+def agree(values: np.ndarray, tolerance: float, resolution: float, x: int, y: int) -> bool:
+    """Whether the data can't tell the values apart, and would have if they differed by much.
+
+    The first half matters as much as the second. It demands exact equality of a deterministic
+    task, and elsewhere keeps any bias below the noise that a learner has anyway.
+    """
+    difference, squares = abs(values[x, 0] - values[y, 0]), 0.0
+    for replicate in range(1, values.shape[1]):
+        squares += (values[x, replicate] - values[y, replicate]) ** 2
+    error = np.sqrt(squares / (values.shape[1] - 1))
+    return (difference <= SIGNIFICANCE * error + resolution) & (
+        difference + MARGIN * error <= tolerance
+    )
+
+
+def reach(agreement: Agreement) -> np.ndarray:
+    """For each key, a bound on how far a partner's estimated value can be from its own."""
+    errors = np.sqrt(np.mean(agreement.values[:, 1:] ** 2, axis=1))
+    widest = SIGNIFICANCE * (errors + errors.max(initial=0))
+    capped = agreement.tolerance * SIGNIFICANCE / (SIGNIFICANCE + MARGIN)
+    return np.minimum(widest, capped) + 2 * agreement.resolution

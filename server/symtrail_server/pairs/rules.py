@@ -1,0 +1,95 @@
+"""The two rules: from a copy of the counts to the pairs that are served."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from symtrail.settings import Declaration
+from symtrail_server.counts.tally import Tally
+from symtrail_server.counts.trails import TrailRows
+from symtrail_server.counts.transitions import Outcomes
+from symtrail_server.pairs import notes
+from symtrail_server.pairs.agreement import NO_AGREEMENT, Agreement, reach
+from symtrail_server.pairs.index import build_index
+from symtrail_server.pairs.join import SLACK
+from symtrail_server.pairs.model import estimate
+from symtrail_server.pairs.pair_set import PairSet
+from symtrail_server.pairs.uncertainty import agreement_of
+
+# Shares are summed in floating point, where 1/4 + 1/6 + 1/12 may fall short of 1/2.
+_SHARE_ROUNDING = 1e-12
+
+
+class Served(NamedTuple):
+    pairs: PairSet | None
+    explain: Callable[[int], str]
+    """The note for `info`, given the number of pairs."""
+
+
+def prepare(declaration: Declaration, tally: Tally) -> Callable[[], Served]:
+    """Copies what the rule needs. The function returned does the rest, and needs no lock."""
+    settings, n_keys = declaration.settings, len(tally.keys)
+    totals = tally.trails.totals[:n_keys].astype(np.float64)
+    keys = np.flatnonzero((tally.trails.visits[:n_keys] >= settings.min_visits) & (totals > 0))
+    if len(keys) < 2:
+        return partial(_withheld, notes.too_few_keys(declaration, tally.steps, n_keys))
+    if settings.rule == "chi":
+        keys = keys[np.argsort(totals[keys], kind="stable")]
+        return partial(_by_chi, keys, tally.trails.rows(keys), totals[keys], settings.threshold)
+    counted = tally.transitions.outcomes(), *tally.keys.parts(slice(None)), tally.keys.n_states
+    return partial(_verified, declaration, keys, tally.trails.rows(keys), totals[keys], *counted)
+
+
+def _withheld(note: str) -> Served:
+    return Served(None, lambda _: note)
+
+
+def _by_chi(keys: np.ndarray, rows: TrailRows, totals: np.ndarray, threshold: float) -> Served:
+    # chi is at most the root of the ratio of the totals, by which the keys are sorted.
+    ratio = threshold**2 * SLACK
+    lows = np.searchsorted(totals, totals * ratio)
+    highs = np.searchsorted(totals * ratio, totals, side="right")
+    index = build_index(rows, totals, threshold)
+    return Served(PairSet(keys, index, NO_AGREEMENT, lows, highs), partial(notes.on_chi, index))
+
+
+def _verified(
+    declaration: Declaration,
+    keys: np.ndarray,
+    rows: TrailRows,
+    totals: np.ndarray,
+    outcomes: Outcomes,
+    states: np.ndarray,
+    actions: np.ndarray,
+    n_states: int,
+) -> Served:
+    settings = declaration.settings
+    task = estimate(outcomes, states, actions, n_states, settings.gamma)
+    agreement = agreement_of(task, declaration.n_actions, settings.gamma)
+    if agreement is None:
+        return _withheld(notes.unsettled(settings.gamma))
+    if not agreement.tolerance:
+        return _withheld(notes.no_spread(agreement))
+    values = agreement.values[np.argsort(task.keys)[keys]]
+    # Equal values are shuffled anew at each refresh, so that a key's nearest partners vary.
+    random = np.random.default_rng(int(task.visits.sum()))
+    places = values[:, 0] + agreement.resolution * random.random(len(keys))
+    order = np.argsort(places)
+    agreement = Agreement(values[order], *agreement[1:])
+    places, widths = places[order], reach(agreement)
+    lows = np.searchsorted(places, places - widths)
+    highs = np.searchsorted(places, places + widths, side="right")
+    shares = _as_shares(rows, totals, order)
+    index = build_index(shares, np.ones(len(keys)), settings.threshold * (1 - _SHARE_ROUNDING))
+    explain = partial(notes.on_verified, declaration, index, agreement, len(states))
+    return Served(PairSet(keys[order], index, agreement, lows, highs), explain)
+
+
+def _as_shares(rows: TrailRows, totals: np.ndarray, order: np.ndarray) -> TrailRows:
+    sizes = np.diff(rows.starts)[order]
+    starts = np.concatenate([[0], np.cumsum(sizes)])
+    entries = np.arange(starts[-1]) + np.repeat(rows.starts[order] - starts[:-1], sizes)
+    shares = rows.counts[entries] / np.repeat(totals[order], sizes)
+    return TrailRows(starts, rows.trails[entries], shares, rows.n_trails)

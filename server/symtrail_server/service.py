@@ -1,0 +1,100 @@
+"""The gRPC face of a Backend."""
+
+from collections.abc import Iterator
+
+import grpc
+
+from symtrail.backend import DEFAULT_PARTNERS, Backend
+from symtrail.v1 import symtrail_pb2 as pb
+from symtrail.v1.symtrail_pb2_grpc import DetectorServiceServicer
+from symtrail.wire import messages, spaces
+
+Context = grpc.ServicerContext
+
+
+class Service(DetectorServiceServicer):
+    """Only translates. Errors become statuses in `calls.Calls`."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def OpenDetector(self, request: pb.OpenDetectorRequest, _: Context) -> pb.OpenDetectorResponse:
+        declaration = self._backend.open(
+            request.name,
+            spaces.get(request.observation_space, "observation_space"),
+            spaces.get(request.action_space, "action_space"),
+            messages.get_settings(request.settings),
+        )
+        return pb.OpenDetectorResponse(detector=messages.declaration_message(declaration))
+
+    def ConfigureDetector(
+        self, request: pb.ConfigureDetectorRequest, _: Context
+    ) -> pb.ConfigureDetectorResponse:
+        declaration = self._backend.configure(request.name, messages.get_settings(request.settings))
+        return pb.ConfigureDetectorResponse(detector=messages.declaration_message(declaration))
+
+    def ListDetectors(
+        self, request: pb.ListDetectorsRequest, _: Context
+    ) -> pb.ListDetectorsResponse:
+        return pb.ListDetectorsResponse(names=self._backend.names())
+
+    def DeleteDetector(
+        self, request: pb.DeleteDetectorRequest, _: Context
+    ) -> pb.DeleteDetectorResponse:
+        self._backend.delete(request.name)
+        return pb.DeleteDetectorResponse()
+
+    def Ingest(self, request: pb.IngestRequest, _: Context) -> pb.IngestResponse:
+        self._backend.ingest(request.name, messages.get_batch(request.episodes))
+        return pb.IngestResponse()
+
+    def IngestStream(
+        self, requests: Iterator[pb.IngestStreamRequest], _: Context
+    ) -> Iterator[pb.IngestStreamResponse]:
+        for request in requests:
+            self._backend.ingest(request.name, messages.get_batch(request.episodes))
+            yield pb.IngestStreamResponse(sequence=request.episodes.sequence)
+
+    def Refresh(self, request: pb.RefreshRequest, _: Context) -> pb.RefreshResponse:
+        self._backend.refresh(request.name)
+        return pb.RefreshResponse()
+
+    def GetSimilarity(
+        self, request: pb.GetSimilarityRequest, _: Context
+    ) -> pb.GetSimilarityResponse:
+        keys = messages.get_keys(request.keys), messages.get_keys(request.partners, "partner_")
+        similarity = self._backend.similarity(request.name, *keys)
+        return messages.similarity_message(similarity, request.plain)
+
+    def ListPairs(self, request: pb.ListPairsRequest, _: Context) -> pb.ListPairsResponse:
+        pairs, token = self._backend.list_pairs(request.name, request.page_token)
+        reply = pb.ListPairsResponse(next_page_token=token)
+        messages.put_pairs(reply.pairs, pairs, request.plain)
+        return reply
+
+    def SamplePairs(self, request: pb.SamplePairsRequest, _: Context) -> pb.SamplePairsResponse:
+        seed = request.seed if request.HasField("seed") else None
+        pairs = self._backend.sample_pairs(request.name, request.count, seed)
+        reply = pb.SamplePairsResponse()
+        messages.put_pairs(reply.pairs, pairs, request.plain)
+        return reply
+
+    def GetPartners(self, request: pb.GetPartnersRequest, _: Context) -> pb.GetPartnersResponse:
+        keys, limit = messages.get_keys(request.keys), request.limit or DEFAULT_PARTNERS
+        pairs = self._backend.partners(request.name, keys, limit)
+        reply = pb.GetPartnersResponse()
+        messages.put_pairs(reply.pairs, pairs, request.plain)
+        return reply
+
+    def GetGroup(self, request: pb.GetGroupRequest, _: Context) -> pb.GetGroupResponse:
+        reply = pb.GetGroupResponse()
+        if group := self._backend.group(request.name):
+            messages.put_group(reply.group, group, request.plain)
+        return reply
+
+    def CheckGroup(self, request: pb.CheckGroupRequest, _: Context) -> pb.CheckGroupResponse:
+        group = messages.get_group(request.group)
+        return messages.check_message(self._backend.check(request.name, group))
+
+    def GetInfo(self, request: pb.GetInfoRequest, _: Context) -> pb.GetInfoResponse:
+        return messages.info_message(self._backend.info(request.name))
