@@ -58,7 +58,7 @@ def checked(
         if offsets is not None:
             raise InvalidInputError("offsets go with matrices, not with permutations")
         maps = permutation_array(permutations, "permutations")
-        shifts = np.zeros((len(maps), 0))
+        shifts: np.ndarray = np.zeros((len(maps), 0))
     else:
         maps = real_array(matrices, "matrices", 3)
         if maps.shape[1] != maps.shape[2]:

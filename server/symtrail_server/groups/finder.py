@@ -1,0 +1,218 @@
+"""Decides when to search and when to retest, and remembers what was confirmed or retracted."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from gymnasium import spaces
+
+from symtrail.errors import InvalidInputError
+from symtrail.group import Check, Evidence, Group, Verdict
+from symtrail.spaces import Layout
+from symtrail_server.groups.frame import Element, Frame, generated
+from symtrail_server.groups.sample import MAX_BYTES, Sample, Sampler
+
+if TYPE_CHECKING:
+    from symtrail_server.groups.judge import Judge
+
+MIN_STEPS = 200
+RETEST_STEPS = 400
+BAR_GROWTH = 3  # a retracted element may return once the run is this many times as long
+
+_ALARM_STEPS = 50  # the least gap between retests that a record reward triggers
+_MAX_CHECKED_ELEMENTS = 16
+_NEVER_VARIED = "reward and termination have never varied, so any symmetric dynamics would pass"
+_TOO_FEW = f"fewer than {MIN_STEPS} steps are recorded"
+_GROUP_ARRAYS = ("matrices", "offsets", "permutations", "action_permutations")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The confirmed group, never the trivial one; or None, and the reason in words."""
+
+    group: Group | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class _Memory:
+    """What inference carries from one sample to the next. It is replaced, never changed."""
+
+    finding: Finding
+    searched: int = 0
+    barred: tuple[tuple[Group, int], ...] = ()
+
+
+class GroupFinder:
+    """Finds and keeps testing the symmetry group of one detector's steps.
+
+    `observe`, `snapshot`, `sample`, `state` and `restore` need the caller's lock. `infer` (one at a
+    time) and `check` work on a sample and need none. The same calls give the same results.
+    """
+
+    def __init__(self, layout: Layout, n_actions: int, max_bytes: int = MAX_BYTES) -> None:
+        self._frame = Frame(layout, n_actions)
+        self._obstacle = self._frame.obstacle
+        self._sampler = Sampler(layout, max_bytes)
+        self._memory = _Memory(Finding(None, self._obstacle or _TOO_FEW))
+        self._sampled_at = 0
+        self._next_search = MIN_STEPS
+        self._varied_at = 0
+        self._alarmed = False
+
+    @property
+    def finding(self) -> Finding:
+        """The result of the latest inference, also after `restore`."""
+        return self._memory.finding
+
+    @property
+    def nbytes(self) -> int:
+        return self._sampler.nbytes
+
+    @property
+    def due(self) -> bool:
+        """Whether an inference is worth running now."""
+        steps = self._sampler.steps
+        if steps >= self._next_search:
+            return True
+        wait = _ALARM_STEPS if self._alarmed else RETEST_STEPS
+        return self.finding.group is not None and steps >= self._sampled_at + wait
+
+    def observe(
+        self,
+        observations: np.ndarray,
+        step_rows: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+    ) -> None:
+        """Takes checked steps; step i leads from row `step_rows[i]` to the row after it."""
+        if self._obstacle or not len(actions):
+            return
+        sampler = self._sampler
+        varied, (low, high) = sampler.varied, sampler.reward_range
+        sampler.add(observations, step_rows, actions, rewards, terminated)
+        if sampler.varied and not varied:
+            self._varied_at = sampler.steps - len(actions)
+            self._next_search = max(sampler.steps, MIN_STEPS)
+        elif varied:
+            self._alarmed |= sampler.reward_range[1] - sampler.reward_range[0] > 1.1 * (high - low)
+
+    def sample(self) -> Sample:
+        """A sample for `check`, which leaves `due` as it is."""
+        return self._sampler.sample(search=True)
+
+    def snapshot(self) -> Sample:
+        """A sample for `infer`, which resets `due`. Taken early, it asks for a full search."""
+        steps = self._sampler.steps
+        sample = self._sampler.sample(search=steps >= self._next_search or not self.due)
+        if steps >= self._next_search:
+            age = steps - self._varied_at
+            settled = self.finding.group is not None or not sample.varied
+            growth = 1.0 if settled else 0.3 if age < 2000 else 0.5
+            self._next_search = steps + max(int(growth * age), MIN_STEPS // 2, steps // 50)
+        self._sampled_at, self._alarmed = steps, False
+        return sample
+
+    def infer(self, sample: Sample) -> Finding:
+        """Retests the confirmed group, and searches for more if the sample asks for that."""
+        memory = self._memory
+        if sample.steps < MIN_STEPS or sample.steps == memory.searched:
+            return memory.finding
+        group = memory.finding.group
+        barred = [entry for entry in memory.barred if sample.steps < entry[1]]
+        judge = self._judge(sample, quick=not sample.search)
+        trials = judge.trials(group, group.generators) if group else {}
+        broken = [g for g, trial in trials.items() if trial.rejected]
+        reason, searched = "", memory.searched
+        if group and broken:
+            reason = f"retracted ({group.describe(broken[0])}): {trials[broken[0]].reason}"
+            until = BAR_GROWTH * sample.steps
+            barred += [(generated([Element.of(group, g)]), until) for g in broken]
+            group = None
+            judge = judge if sample.search else self._judge(sample)
+        if sample.search or broken:
+            group, failure = judge.search(group, [cycle for cycle, _ in barred])
+            reason, searched = reason or failure, sample.steps
+        if group is None:
+            finding = Finding(None, reason)
+        elif not sample.varied:
+            finding = Finding(None, f"a candidate ({group}) is withheld: {_NEVER_VARIED}")
+        else:
+            evidence = judge.evidence(list(judge.trials(group, group.generators).values()))
+            finding = Finding(group.with_evidence(evidence), "")
+        self._memory = _Memory(finding, searched, tuple(barred))
+        return finding
+
+    def check(self, sample: Sample, group: Group) -> Check:
+        """Tests a declared group. Raises if it does not fit the spaces."""
+        group = group.bind(self._frame.layout, spaces.Discrete(self._frame.n_actions))
+        if len(group) == 1:
+            return Check(Verdict.ACCEPTED, "the identity is a symmetry of every task")
+        if sample.steps < MIN_STEPS:
+            return Check(Verdict.UNDECIDED, self._obstacle or _TOO_FEW)
+        judge = self._judge(sample)
+        elements = {*group.generators, *range(1, min(len(group), _MAX_CHECKED_ELEMENTS))}
+        trials = judge.trials(group, sorted(elements))
+        evidence = judge.evidence(list(trials.values()))
+        g = max(trials, key=lambda g: trials[g].worst)
+        if not trials[g].doubted:
+            g = next((g for g in group.generators if not trials[g].accepted), 0)
+        if g:
+            verdict = Verdict.REJECTED if trials[g].rejected else Verdict.UNDECIDED
+            return Check(verdict, f"under ({group.describe(g)}), {trials[g].reason}", evidence)
+        if not sample.varied:
+            return Check(Verdict.UNDECIDED, _NEVER_VARIED, evidence)
+        return Check(Verdict.ACCEPTED, str(evidence), evidence)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Everything that `restore` needs, as plain arrays."""
+        memory = self._memory
+        confirmed = memory.finding.group
+        groups = {"group": confirmed} if confirmed else {}
+        groups |= {f"barred{index}": entry[0] for index, entry in enumerate(memory.barred)}
+        header = {
+            "reason": memory.finding.reason,
+            "evidence": asdict(confirmed.evidence) if confirmed and confirmed.evidence else None,
+            "searched": memory.searched,
+            "barred_until": [until for _, until in memory.barred],
+            "schedule": [self._sampled_at, self._next_search, self._varied_at, self._alarmed],
+        }
+        return {
+            **self._sampler.state(),
+            "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
+            **{
+                f"{label}.{name}": array
+                for label, group in groups.items()
+                for name in _GROUP_ARRAYS
+                if (array := getattr(group, name)) is not None
+            },
+        }
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        """Continues from `state()` of a finder with the same spaces."""
+
+        def stored(label: str) -> Group:
+            keys = {name: f"{label}.{name}" for name in _GROUP_ARRAYS}
+            return Group(**{name: state[key] for name, key in keys.items() if key in state})
+
+        try:
+            header = json.loads(state["header"].tobytes())
+            finding = Finding(None, header["reason"])
+            if header["evidence"]:
+                group = stored("group").with_evidence(Evidence(**header["evidence"]))
+                finding = replace(finding, group=group)
+            ends = header["barred_until"]
+            barred = tuple((stored(f"barred{index}"), until) for index, until in enumerate(ends))
+            self._sampler.restore(state)
+            self._sampled_at, self._next_search, self._varied_at, self._alarmed = header["schedule"]
+        except (LookupError, ValueError, TypeError) as error:
+            raise InvalidInputError(f"not a group finder's state: {error!r}") from None
+        self._memory = _Memory(finding, header["searched"], barred)
+
+    def _judge(self, sample: Sample, quick: bool = False) -> "Judge":
+        # SciPy takes a while to load, and many detectors never need it.
+        from symtrail_server.groups.judge import Judge
+
+        return Judge(self._frame, sample, quick)

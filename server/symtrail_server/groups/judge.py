@@ -1,0 +1,117 @@
+"""Tests elements and groups on one sample, and searches it for the largest group that passes."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from symtrail.errors import InvalidInputError, LimitError
+from symtrail.group import Evidence, Group
+from symtrail_server.groups.counts import CountTests
+from symtrail_server.groups.frame import Element, Frame, StateMap, generated
+from symtrail_server.groups.objection import Trial
+from symtrail_server.groups.proposals import propose
+from symtrail_server.groups.regression import RegressionTests
+from symtrail_server.groups.sample import Sample
+from symtrail_server.groups.transitions import Transitions
+
+MAX_FOUND_ORDER = 128
+
+_REPEATING = 0.5  # the share of steps from repeated states above which counts are compared
+_COUNTED_STEPS, _FITTED_STEPS = 16_384, 8192
+_QUICK_STEPS = 1536
+_MAX_FAILURES = 6
+_MAX_PRODUCTS_TESTED = 6
+
+
+class Judge:
+    """A quick judge looks at the recent steps, the rare events and a few of the rest."""
+
+    def __init__(self, frame: Frame, sample: Sample, quick: bool = False) -> None:
+        self._frame, self._sample = frame, sample
+        self._data = Transitions(frame, sample, _QUICK_STEPS if quick else _FITTED_STEPS)
+        self._quick = quick or len(sample.spread) <= 2 * _QUICK_STEPS
+        self._trials: dict[bytes, Trial] = {}
+
+    @cached_property
+    def _tests(self) -> CountTests | RegressionTests:
+        # A few moments cannot vouch for a whole image, so images are always counted.
+        if self._data.repeat_share < _REPEATING and not self._frame.images:
+            return RegressionTests(self._data)
+        if not self._quick and len(self._sample.spread) > _FITTED_STEPS:
+            self._data = Transitions(self._frame, self._sample, _COUNTED_STEPS)
+        return CountTests(self._data)
+
+    def trial(self, element: Element) -> Trial:
+        name = element.states.linear.tobytes() + element.actions.tobytes()
+        if name not in self._trials:
+            self._trials[name] = self._tests.trial(element)
+        return self._trials[name]
+
+    def trials(self, group: Group, elements: list[int]) -> dict[int, Trial]:
+        return {g: self.trial(Element.of(group, g)) for g in elements}
+
+    def evidence(self, trials: list[Trial]) -> Evidence:
+        return Evidence(
+            self._tests.method,
+            self._sample.steps,
+            min(trial.tested for trial in trials),
+            max(trial.worst.level for trial in trials),
+        )
+
+    def search(self, known: Group | None, barred: list[Group]) -> tuple[Group | None, str]:
+        """Extends `known` by every element that passes. Also says why the best other one failed."""
+        generators = [Element.of(known, g) for g in known.generators] if known else []
+        group, failures = known, []
+        for element in self._candidates():
+            if len(failures) == _MAX_FAILURES:
+                break
+            try:
+                alone = generated([element])
+                if group and alone <= group:
+                    continue
+                larger = generated([*generators, element])
+            except (InvalidInputError, LimitError):
+                continue
+            if len(larger) > MAX_FOUND_ORDER:
+                continue
+            if any(cycle <= larger for cycle in barred):
+                problem: str | None = "it was retracted after later steps disagreed"
+            else:
+                problem = self._problem(element, larger)
+            if problem:
+                failures.append(f"the best candidate ({alone.describe(1)}) is withheld: {problem}")
+            else:
+                group, generators = larger, [*generators, element]
+        return group, failures[0] if failures else "no candidate maps the steps onto similar steps"
+
+    def _problem(self, element: Element, larger: Group) -> str | None:
+        trial = self.trial(element)
+        if not trial.accepted:
+            return trial.reason
+        # Products reach other parts of the data, where they may expose their factors.
+        for g in range(1, len(larger))[-_MAX_PRODUCTS_TESTED:]:
+            trial = self.trial(Element.of(larger, g))
+            if trial.doubted:
+                return f"it implies another ({larger.describe(g)}), for which {trial.reason}"
+        return None
+
+    def _candidates(self) -> list[Element]:
+        """Proposed maps with their best action permutations, best first, less the hopeless."""
+        tests = self._tests
+        scored = [self._with_actions(state_map) for state_map in propose(self._data)]
+        found = sorted((entry for entry in scored if entry), key=lambda entry: entry[0])
+        identity = self._with_actions(StateMap(np.arange(self._frame.layout.width)))
+        hopeless = tests.hopeless_cost(identity[0]) if identity else np.inf
+        return [
+            element for rank, (cost, element) in enumerate(found) if cost < hopeless or not rank
+        ]
+
+    def _with_actions(self, state_map: StateMap) -> tuple[float, Element] | None:
+        costs = self._tests.action_costs(state_map)
+        if costs is None:
+            return None
+        if state_map.is_involution:  # then so is its action map, even among duplicate actions
+            costs = (costs + costs.T) / 2
+        actions, images = linear_sum_assignment(costs - 1e-9 * np.eye(len(costs)))
+        return float(costs[actions, images].sum()), Element(state_map, images)

@@ -1,0 +1,58 @@
+"""One scale for every test's result."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+DOUBT = 0.5
+REJECTION = 1.0
+
+
+@dataclass(frozen=True, order=True)
+class Objection:
+    """How strongly a test speaks against an element.
+
+    From `DOUBT` an element is not confirmed, and from `REJECTION` it is retracted. The gap between
+    the two keeps a group from coming and going.
+    """
+
+    level: float
+    reason: str = ""
+
+    @classmethod
+    def graded(cls, statistic: float, doubt: float, rejection: float, reason: str) -> "Objection":
+        """Puts a statistic on the scale, given its own two thresholds."""
+        if statistic < doubt:
+            return cls(DOUBT * max(float(statistic), 0) / doubt, reason)
+        excess = float(statistic - doubt) / (rejection - doubt)
+        return cls(DOUBT + (REJECTION - DOUBT) * excess, reason)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """All tests of one element: the worst objection, and what evidence is missing, if any."""
+
+    worst: Objection
+    tested: int
+    missing: str | None = None
+
+    @property
+    def rejected(self) -> bool:
+        return self.worst.level >= REJECTION
+
+    @property
+    def doubted(self) -> bool:
+        return self.worst.level >= DOUBT
+
+    @property
+    def accepted(self) -> bool:
+        return not self.doubted and self.missing is None
+
+    @property
+    def reason(self) -> str:
+        if self.rejected:
+            return self.worst.reason
+        return self.missing or f"there are signs that {self.worst.reason}"
+
+
+def worst(objections: Iterable[Objection]) -> Objection:
+    return max(objections, default=Objection(0.0))

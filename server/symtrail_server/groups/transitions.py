@@ -1,0 +1,137 @@
+"""Sampled steps, arranged for the tests."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from symtrail_server.groups.frame import ROUNDING, Frame, StateMap
+from symtrail_server.groups.sample import MAX_REWARD_LEVELS, Sample
+
+BLOCK_STEPS = 8  # neighbouring steps are not independent, so they count as one witness
+
+_OUTLIER_SPANS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Event:
+    """The steps at which something out of the ordinary happened."""
+
+    name: str
+    steps: np.ndarray
+
+
+class Transitions:
+    """Steps in time order, each from `states[source]` to `states[target]`.
+
+    The first `fair` steps were picked without looking at their outcome; the rest are rare events.
+    """
+
+    def __init__(self, frame: Frame, sample: Sample, most: int) -> None:
+        self.frame = frame
+        spread = sample.spread
+        if len(spread) > most:
+            spread = spread[np.random.default_rng(sample.steps).permutation(len(spread))[:most]]
+        records = np.concatenate([spread, sample.recent, sample.rare])
+        _, first = np.unique(records["time"], return_index=True)
+        is_rare = first >= len(spread) + len(sample.recent)
+        records = records[np.concatenate([first[~is_rare], first[is_rare]])]
+        self.fair = int((~is_rare).sum())
+        self.time = records["time"].copy()
+        self.is_recent = self.time >= sample.recent["time"].min()
+        self.actions = records["action"].astype(np.int64)
+        self.rewards = records["reward"].astype(np.float64)
+        self.terminated = records["terminated"].copy()
+        self.reward_resolution = 16 * ROUNDING * abs(self.rewards).max() + 1e-30
+
+        rows = records["rows"].reshape(2 * len(records), -1)
+        self._ids: dict[bytes, int] = {}
+        ids = np.array([self._ids.setdefault(key, len(self._ids)) for key in _keys(rows)])
+        self.states = rows[np.unique(ids, return_index=True)[1]]
+        self.source, self.target = ids[0::2], ids[1::2]
+        self.coordinates = frame.coordinates(self.states)
+        self.resolution = frame.resolution(self.coordinates)
+        self.spread = np.maximum(self.coordinates.std(axis=0), self.resolution)
+        self.varies = np.ptp(self.coordinates, axis=0) > self.resolution
+
+    @cached_property
+    def repeat_share(self) -> float:
+        """The share of fair steps that start from a state from which another one starts too."""
+        sources = self.source[: self.fair]
+        return float((np.bincount(sources)[sources] > 1).mean())
+
+    @cached_property
+    def blocks(self) -> np.ndarray:
+        return self.time // BLOCK_STEPS
+
+    @cached_property
+    def reward_levels(self) -> np.ndarray:
+        """Each step's reward as a rank among the distinct rewards, ignoring rounding."""
+        values, index = np.unique(self.rewards, return_inverse=True)
+        return np.cumsum(np.diff(values, prepend=values[0]) > self.reward_resolution)[index]
+
+    @cached_property
+    def events(self) -> list[Event]:
+        """Termination, and each reward that stands apart from the most common ones."""
+        events = [Event("termination", self.terminated)]
+        counts = np.bincount(self.reward_levels)
+        if len(counts) <= MAX_REWARD_LEVELS:
+            for level in np.argsort(-counts, kind="stable")[1:]:
+                steps = self.reward_levels == level
+                events.append(Event(f"a reward of {self.rewards[steps][0]:g}", steps))
+        else:
+            low, high = np.quantile(self.rewards[: self.fair], [0.05, 0.95])
+            margin = _OUTLIER_SPANS * (high - low) + self.reward_resolution
+            events.append(Event("an unusually high reward", self.rewards > high + margin))
+            events.append(Event("an unusually low reward", self.rewards < low - margin))
+        distinct = {event.steps.tobytes(): event for event in reversed(events)}
+        return [event for event in distinct.values() if 0 < event.steps.sum() < len(event.steps)]
+
+    @cached_property
+    def outcome_resolution(self) -> np.ndarray:
+        return np.append(2 * self.resolution, [self.reward_resolution, ROUNDING])
+
+    def outcomes(self, steps: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+        """Per step: the change in each of the states' `coordinates`, the reward, termination."""
+        change = coordinates[self.target[steps]] - coordinates[self.source[steps]]
+        return np.column_stack([change, self.rewards[steps], self.terminated[steps]])
+
+    def outcome_name(self, column: int) -> str:
+        width = self.coordinates.shape[1]
+        if column < width:
+            return f"the change in {self.frame.name(column)}"
+        return "the reward" if column == width else "termination"
+
+    def mapped_coordinates(self, state_map: StateMap) -> np.ndarray:
+        return self.frame.coordinates(state_map(self.states))
+
+    def find(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's index in `states`, or −1 if it was never seen."""
+        if rows.dtype != self.states.dtype or not self.frame.images:
+            rows = self._snapped(rows)
+        usable = np.isfinite(rows).all(axis=1)
+        keys = _keys(np.where(usable[:, None], rows, 0).astype(self.states.dtype))
+        return np.where(usable, [self._ids.get(key, -1) for key in keys], -1)
+
+    def _snapped(self, rows: np.ndarray) -> np.ndarray:
+        """Undoes an affine map's rounding: each number becomes the seen value next to it, or NaN."""
+        snapped = np.empty(rows.shape)
+        for feature, (values, midpoints, tolerance) in enumerate(self._seen_values):
+            nearest = values[np.searchsorted(midpoints, rows[:, feature])]
+            close = abs(nearest - rows[:, feature]) <= tolerance
+            snapped[:, feature] = np.where(close, nearest, np.nan)
+        return snapped
+
+    @cached_property
+    def _seen_values(self) -> list[tuple[np.ndarray, np.ndarray, float]]:
+        columns = [np.unique(column).astype(np.float64) for column in self.states.T]
+        rounding = ROUNDING * self.frame.layout.is_float
+        return [
+            (values, (values[1:] + values[:-1]) / 2, 4 * share * abs(values).max())
+            for values, share in zip(columns, rounding, strict=True)
+        ]
+
+
+def _keys(rows: np.ndarray) -> list[bytes]:
+    rows = np.ascontiguousarray(rows + rows.dtype.type(0))  # adding 0 turns −0 into 0
+    return rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
