@@ -67,7 +67,7 @@ def wide(steps: int = 5_000_000, length: int = 50, seed: int = 0, half: int = 25
 
 def zipf(steps: int = 5_000_000, length: int = 50, seed: int = 0, half: int = 25_000) -> Workload:
     """`wide`, with heavy-tailed visits and 80% zero rewards."""
-    return _mirrored(steps, length, seed, np.arange(1, half + 1) ** -0.9, zero_share=0.8)
+    return _mirrored(steps, length, seed, np.arange(1, half + 1) ** -0.5, zero_share=0.8)
 
 
 def _mirrored(

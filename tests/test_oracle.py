@@ -5,14 +5,19 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symtrail
 from symtrail import writer
+from symtrail.episodes import Batch
+from symtrail.settings import Declaration, Settings
+from symtrail.spaces import Layout
 from symtrail_server import detector as server_detector
+from symtrail_server.counts.steps import steps_of
 from symtrail_server.counts.table import RowTable
+from symtrail_server.counts.tally import Tally
 from symtrail_server.pairs import pair_set
 from tests.oracle import Oracle, assert_same_counts, key_pairs, listed
 
@@ -157,3 +162,23 @@ def test_rows_whose_hashes_collide_stay_apart():
     mixed = (np.arange(300, dtype=np.uint64) ^ table._seed) * np.uint64(0x9E3779B97F4A7C15)
     rows = np.column_stack([np.arange(300), (mixed ^ mixed >> np.uint64(32)).view(np.int64)])
     assert table.number(np.vstack([rows, rows])).tolist() == list(range(300)) * 2
+
+
+def test_a_restored_tally_goes_on_like_the_original():
+    random = np.random.default_rng(0)
+    layout, chosen = Layout(Box(-9, 9, (2,))), Settings(observation_quantum=0.5)
+    declaration = Declaration("d", layout, Discrete(2), chosen)
+
+    def add_to(*tallies):
+        observations = random.normal(size=(3001, 2)).astype(np.float32)
+        actions, rewards = random.integers(2, size=(2, 3000))
+        ends = np.array([3000]), np.array([1])
+        batch = Batch(observations, actions, rewards.astype(np.float32), None, *ends)
+        for tally in tallies:
+            tally.add(batch, steps_of(batch, 0))
+
+    original, restored = Tally(declaration), Tally(declaration)
+    add_to(original)
+    restored.restore({name: array.copy() for name, array in original.state().items()})
+    add_to(original, restored)
+    np.testing.assert_equal(restored.state(), original.state())

@@ -12,6 +12,8 @@ from symtrail.errors import InvalidInputError
 
 _INT64 = np.dtype(np.int64)
 _UINT64 = np.dtype(np.uint64)
+# By a float type's size: below this sum of squares every value fits it. NaN is not below.
+_SAFE_SQUARES = {2: 1e9, 4: 1e76, 8: 1e300}
 
 
 def refuse(field: str, values: np.ndarray, bad: np.ndarray, expected: str) -> NoReturn:
@@ -31,7 +33,7 @@ def numbers(values: Any, field: str, shape: tuple[int, ...] = ()) -> np.ndarray:
         raise InvalidInputError(f"{field} is not an array of numbers: {error}") from None
     if array.dtype.kind not in "iufb":
         raise InvalidInputError(f"{field} must hold real numbers, not {array.dtype}")
-    if array.shape[1:] == shape and array.ndim:
+    if array.shape[1:] == shape if shape else array.ndim == 1:
         return array
     # Replay buffers keep scalars in a column of width one, and an empty list has no shape.
     if array.shape == (0,) or (not shape and array.shape[1:] == (1,)):
@@ -42,11 +44,8 @@ def numbers(values: Any, field: str, shape: tuple[int, ...] = ()) -> np.ndarray:
 
 def finite(array: np.ndarray, field: str, dtype: np.dtype) -> np.ndarray:
     """`array` as the float type `dtype`, with every value finite in it."""
-    if array.size and array.dtype.kind == "f":
-        # argmax and argmin stop at a NaN, and cost a third of max and min.
-        largest, smallest = array.item(array.argmax()), array.item(array.argmin())
-        if largest < 65504.0 and smallest > -65504.0:  # fits every float type
-            return array.astype(dtype, copy=False)
+    if array.dtype.kind == "f" and float(np.vdot(array, array)) < _SAFE_SQUARES[dtype.itemsize]:
+        return array.astype(dtype, copy=False)
     with np.errstate(over="ignore"):
         rounded = array.astype(dtype, copy=False)
     bad = ~np.isfinite(rounded)
@@ -69,9 +68,12 @@ def whole(array: np.ndarray, field: str, low: Any, high: Any) -> np.ndarray:
 
 def indices(values: Any, field: str, start: int, count: int) -> np.ndarray:
     """`values` as one int64 per step, each in `range(start, start + count)`."""
-    array = numbers(values, field)
-    if array.dtype is _INT64 and not start and array.size:
-        unsigned = array.view(_UINT64)  # negatives turn huge, so one bound tests both ends
+    ready = type(values) is np.ndarray and values.dtype is _INT64 and values.ndim == 1
+    array = values if ready else numbers(values, field)
+    if len(array) and (ready or array.dtype.kind == "i"):
+        array = array if ready else array.astype(_INT64)
+        # Negatives turn huge, so one bound tests both ends. argmax costs a tenth of max.
+        unsigned = (array - start if start else array).view(_UINT64)
         if unsigned.item(unsigned.argmax()) < count:
             return array
     return whole(array, field, start, start + count - 1).astype(_INT64, copy=False)

@@ -14,9 +14,9 @@ from symtrail.errors import ExpiredError, InvalidInputError
 from symtrail.group import Check, Group
 from symtrail.settings import Declaration
 from symtrail.values import Info, Pairs, Similarity
-from symtrail_server._no_finder import GroupFinder
 from symtrail_server.counts.steps import steps_of
 from symtrail_server.counts.tally import Tally
+from symtrail_server.groups import GroupFinder
 from symtrail_server.pairs import rules
 from symtrail_server.revision import Revision
 

@@ -1,5 +1,7 @@
 """Numbers for states and for keys, which are state-action pairs."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from symtrail.settings import Declaration
@@ -39,6 +41,15 @@ class Keys:
     @property
     def nbytes(self) -> int:
         return self._states.nbytes + self._keys.nbytes + self._examples.nbytes
+
+    def state(self) -> dict[str, np.ndarray]:
+        examples = self._examples[: self.n_states]
+        return {"states": self._states.rows, "keys": self._keys.rows, "examples": examples}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        self._states.load(state["states"])
+        self._keys.load(state["keys"])
+        self._examples = plain(state["examples"])
 
     def add_states(self, observations: np.ndarray) -> np.ndarray:
         known = self._states.size

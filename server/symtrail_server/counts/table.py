@@ -14,14 +14,12 @@ _BLOCK = 256
 _CACHED_SLOTS = 1 << 16  # smaller tables stay in the cache, where prefetching only costs
 
 
-def grown(array: np.ndarray, size: int, fill: int = 0) -> np.ndarray:
+def grown(array: np.ndarray, size: int) -> np.ndarray:
     """`array`, or a longer copy with room for `size` entries."""
     if size <= len(array):
         return array
     larger = np.zeros((max(size, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
-    if fill:
-        larger[len(array) :] = fill
     return larger
 
 
@@ -35,7 +33,7 @@ class RowTable:
         self.size = 0
         self.limit = limit
         self._rows = np.zeros((0, width), np.int64)
-        self._slots = np.zeros(2, np.int32)  # a row's number plus one; at most half are in use
+        self._slots = np.zeros(128, np.int32)  # a row's number plus one, or 0
         # Secret, so that no input is slow on purpose. Numbers don't depend on it.
         self._seed = np.uint64(secrets.randbits(64))
 
@@ -46,6 +44,11 @@ class RowTable:
     @property
     def nbytes(self) -> int:
         return self._rows.nbytes + self._slots.nbytes
+
+    def load(self, rows: np.ndarray) -> None:
+        """Takes over the `rows` of a table like this one."""
+        self._rows, self.size = np.require(rows, requirements="CAW"), len(rows)
+        self._resize(max(128, 2 << self.size.bit_length()))
 
     def number(self, rows: np.ndarray, *, add: bool = True) -> np.ndarray:
         """Each row's number. A new row gets the next one, or ABSENT if it can't be added."""
@@ -59,17 +62,22 @@ class RowTable:
         numbers = np.empty(len(rows), np.int64)
         done = 0
         while True:
-            room = min(len(self._rows), len(self._slots) // 2, self.limit) if add else self.size
-            final = not add or room == self.limit
+            # Collisions cost mispredicted branches, so slots are used sparingly while they're few.
+            load = len(self._slots) // (2 if len(self._slots) >= _CACHED_SLOTS else 8)
+            room = min(len(self._rows), load, self.limit) if add else self.size
+            final = not add or room >= self.limit
             table = self._slots, self._rows, self._seed, self.size, room
             done, self.size = _number(*table, rows, numbers, done, final, skip_absent)
             if done == len(rows):
                 return numbers
-            self._rows = grown(self._rows, self.size + 1 + (self.size < 64) * self.size)
-            if self.size == len(self._slots) // 2:
-                slots = np.zeros(2 * len(self._slots), np.int32)
-                _rehash(slots, self._rows, self._seed, self.size)
-                self._slots = slots
+            self._rows = grown(self._rows, max(self.size + 1, 16))
+            if self.size >= load:
+                self._resize(2 * len(self._slots))
+
+    def _resize(self, n_slots: int) -> None:
+        slots = np.zeros(n_slots, np.int32)
+        _rehash(slots, self._rows, self._seed, self.size)
+        self._slots = slots
 
 
 @kernel
@@ -79,11 +87,13 @@ def _locate(
     """Puts the home slots of `rows[start:stop]` into `homes`."""
     mask = np.uint64(len(slots) - 1)
     for at in range(start, stop):
-        mixed = np.uint64(seed)
-        for word in range(rows.shape[1]):
-            mixed = (mixed ^ np.uint64(rows[np.uint64(at), word])) * _MIXER
-            mixed ^= mixed >> np.uint64(32)
-        homes[np.uint64(at - start)] = (mixed * _MIXER >> np.uint64(31)) & mask
+        homes[np.uint64(at - start)] = seed
+    for word in range(rows.shape[1]):  # column by column, so that the inner loop is the long one
+        for offset in range(stop - start):
+            mixed = (homes[offset] ^ np.uint64(rows[np.uint64(start + offset), word])) * _MIXER
+            homes[offset] = mixed ^ mixed >> np.uint64(32)
+    for offset in range(stop - start):
+        homes[offset] = (homes[offset] * _MIXER >> np.uint64(31)) & mask
     if len(slots) > _CACHED_SLOTS:
         for at in range(stop - start):
             prefetch(slots, np.int64(homes[at]))
@@ -117,10 +127,10 @@ def _number(
                 number = slots[slot] - 1
                 if number < 0:
                     break
-                difference = 0
-                for word in range(width):
-                    difference |= stored[np.uint64(number), word] ^ rows[at, word]
-                if difference == 0:
+                word = 0
+                while word < width and stored[np.uint64(number), word] == rows[at, word]:
+                    word += 1
+                if word == width:
                     break
                 slot = (slot + np.uint64(1)) & mask
             if number < 0 and not (skip_absent and rows[at, 0] < 0):

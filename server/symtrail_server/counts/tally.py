@@ -1,5 +1,7 @@
 """All that a detector has counted."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from symtrail.episodes import CONTINUES, Batch
@@ -23,6 +25,17 @@ class Tally:
     @property
     def nbytes(self) -> int:
         return self.keys.nbytes + self.trails.nbytes + self.transitions.nbytes
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Arrays that later episodes leave as they are, from which `restore` goes on."""
+        totals = {"totals": np.array([self.episodes, self.steps, self.untracked_steps])}
+        return totals | self.keys.state() | self.trails.state() | self.transitions.state()
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """For a new tally of the same declaration. It takes the arrays over."""
+        self.episodes, self.steps, self.untracked_steps = state["totals"].tolist()
+        for part in (self.keys, self.trails, self.transitions):
+            part.restore(state)
 
     def add(self, batch: Batch, steps: Steps) -> None:
         states = self.keys.add_states(batch.observations)

@@ -4,13 +4,14 @@ Only the longest trail of each visit is stored. Its prefixes, the shorter trails
 are derived when a key is read, which halves both the time and the memory of counting.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from symtrail.episodes import Batch
 from symtrail.settings import Settings
-from symtrail_server.counts.steps import Steps
+from symtrail_server.counts.steps import Steps, plain
 from symtrail_server.counts.table import ABSENT, RowTable, grown
 from symtrail_server.jit import kernel, prefetch
 
@@ -56,6 +57,22 @@ class TrailCounts:
         tables = self._longest, self._entries, self._nodes
         arrays = self._counts, self._previous, self._by_key, self._node_of
         return sum(part.nbytes for part in (*tables, *arrays))
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {
+            "longest_trails": self._longest.rows,
+            "entries": self._entries.rows,
+            "entry_counts": self._counts[: len(self)].copy(),
+            "previous_entries": self._previous[: len(self)],
+            "by_key": self._by_key.copy(),
+        }
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        self._longest.load(state["longest_trails"])
+        self._entries.load(state["entries"])
+        self._counts = plain(state["entry_counts"])
+        self._previous = plain(state["previous_entries"])
+        self._by_key = plain(state["by_key"])
 
     def add(self, batch: Batch, steps: Steps, keys: np.ndarray, n_keys: int) -> None:
         """Counts each step of `batch` under its entry in `keys`, unless that is ABSENT."""
@@ -122,8 +139,8 @@ def _visit(
     by_key: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Counts visits and totals. For each visit with a trail, returns key << 32 and the longest."""
-    width = max_length + max_length % 2
-    owners, trails = np.empty(len(keys), np.int64), np.empty((len(keys), width), np.uint32)
+    owners = np.empty(len(keys), np.int64)
+    trails = np.full((len(keys), max_length + max_length % 2), _NO_REWARD)
     found = 0
     for step in range(len(keys)):
         if keys[step] == ABSENT:
@@ -135,10 +152,10 @@ def _visit(
         by_key[key, 1] += length - min_length + 1
         at = np.uint64(found)
         owners[at] = keys[step] << 32
-        for offset in range(width):
-            inside = offset < length
-            reward = rewards[np.uint64(positions[step] + offset * inside)]
-            trails[at, offset] = reward if inside else _NO_REWARD
+        offset = 0
+        while offset < length:
+            trails[at, offset] = rewards[np.uint64(positions[step] + offset)]
+            offset += 1
         found += 1
     return owners[:found], trails[:found]
 

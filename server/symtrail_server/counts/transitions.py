@@ -1,10 +1,11 @@
 """Transition counts: where each key led, and what it paid on the way."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from symtrail_server.counts.steps import Steps
+from symtrail_server.counts.steps import Steps, plain
 from symtrail_server.counts.table import ABSENT, RowTable, grown
 from symtrail_server.jit import kernel
 
@@ -30,6 +31,14 @@ class TransitionCounts:
     @property
     def nbytes(self) -> int:
         return self._outcomes.nbytes + self._sums.nbytes
+
+    def state(self) -> dict[str, np.ndarray]:
+        sums = self._sums[: self._outcomes.size].copy()
+        return {"outcomes": self._outcomes.rows, "outcome_sums": sums}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        self._outcomes.load(state["outcomes"])
+        self._sums = plain(state["outcome_sums"])
 
     def add(self, steps: Steps, keys: np.ndarray, states: np.ndarray) -> None:
         """`keys` has one entry per step, and `states` one per observation."""

@@ -1,0 +1,47 @@
+import json
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+
+from symtrail.cli import main
+from tests.servers import SYMTRAIL
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_discover_prints_pairs_of_cells_equally_far_from_the_goal():
+    result = run("discover", "symtrail/Grid-v0", "--env-arg", "size=5", "--steps", 5000, "--json")
+    found = json.loads(result.stdout)
+    assert (found["steps"], found["keys"], len(found["examples"])) == (5000, 96, 10)
+    for example in found["examples"]:
+        cells = divmod(example["observation"], 5), divmod(example["partner_observation"], 5)
+        assert len({abs(row - 2) + abs(column - 2) for row, column in cells}) == 1
+
+
+def test_discover_from_a_second_process_finds_the_same(server, remote):
+    arguments = ["discover", "Blackjack-v1", "--steps", "3000", "--rule", "chi", "--name", "cards"]
+    served = subprocess.run(
+        [*SYMTRAIL, *arguments, "--server", server.address], capture_output=True, text=True
+    )
+    assert served.stdout == run(*arguments).stdout
+    assert "symmetric pairs" in served.stdout
+    assert remote.detector("cards").info().steps == 3000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["NoSuchEnv-v0"], "NoSuchEnv"),
+        (["Pendulum-v1"], "DiscretizeAction"),
+        (["CartPole-v1", "--threshold", 2], "threshold"),
+        (["CartPole-v1", "--observation-quantum", "a,b"], "numbers between commas"),
+        (["symtrail/Grid-v0", "--env-arg", "reward=dense"], "'shaped' or 'goal'"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_exit_code_2(arguments, message):
+    result = run("discover", *arguments)
+    assert result.exit_code == 2
+    assert message in result.stderr
