@@ -17,9 +17,11 @@ class Grid(gymnasium.Env):
     Args:
         size: Cells on a side.
         slip: The chance that a move is replaced by a uniformly random one.
-        reward: "shaped" also pays each step's decrease in Manhattan distance; "goal" does not.
+        reward: "goal" pays nothing else. "shaped" adds γΘ(s′) − Θ(s) for Θ = −(Manhattan distance
+            to the goal), which leaves the best policy as it is.
         observation: "index" is `row * size + column`; "coordinates" is `[row, column]`.
         goal: `(row, column)`; the centre by default.
+        gamma: The γ of the shaping.
 
     `P[state][action]` lists `(probability, next state, reward, terminated)`, as in Gymnasium's
     toy-text environments.
@@ -32,6 +34,7 @@ class Grid(gymnasium.Env):
         reward: str = "shaped",
         observation: str = "index",
         goal: tuple[int, int] | None = None,
+        gamma: float = 0.99,
     ) -> None:
         if reward not in ("shaped", "goal"):
             raise InvalidInputError(f"reward must be 'shaped' or 'goal', not {reward!r}")
@@ -42,6 +45,7 @@ class Grid(gymnasium.Env):
         if size < 2 or not 0 <= slip <= 1:
             raise InvalidInputError(f"need size ≥ 2 and slip from 0 to 1, not {size} and {slip}")
         self.size, self.slip, self._shaped = size, slip, reward == "shaped"
+        self.gamma = gamma
         self.goal = (size // 2, size // 2) if goal is None else tuple(goal)
         if len(self.goal) != 2 or not all(0 <= axis < size for axis in self.goal):
             raise InvalidInputError(f"goal {goal} is not a cell of a {size}×{size} grid")
@@ -86,7 +90,7 @@ class Grid(gymnasium.Env):
         column = min(max(column + MOVES[move][1], 0), self.size - 1)
         reached = row * self.size + column
         remaining = self._distance(reached)
-        progress = self._distance(cell) - remaining if self._shaped else 0
+        progress = self._distance(cell) - self.gamma * remaining if self._shaped else 0
         return reached, float(progress + (remaining == 0)), remaining == 0
 
     def _distance(self, cell: int) -> int:
