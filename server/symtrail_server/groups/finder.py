@@ -21,6 +21,7 @@ RETEST_STEPS = 400
 BAR_GROWTH = 3  # a retracted element may return once the run is this many times as long
 
 _ALARM_STEPS = 50  # the least gap between retests that a record reward triggers
+_SEARCH_WANTED = -1
 _MAX_CHECKED_ELEMENTS = 16
 _NEVER_VARIED = "reward and termination have never varied, so any symmetric dynamics would pass"
 _TOO_FEW = f"fewer than {MIN_STEPS} steps are recorded"
@@ -74,10 +75,14 @@ class GroupFinder:
     def due(self) -> bool:
         """Whether an inference is worth running now."""
         steps = self._sampler.steps
-        if steps >= self._next_search:
+        if self._search_due:
             return True
         wait = _ALARM_STEPS if self._alarmed else RETEST_STEPS
         return self.finding.group is not None and steps >= self._sampled_at + wait
+
+    @property
+    def _search_due(self) -> bool:
+        return self._sampler.steps >= self._next_search or self._memory.searched == _SEARCH_WANTED
 
     def observe(
         self,
@@ -106,7 +111,7 @@ class GroupFinder:
     def snapshot(self) -> Sample:
         """A sample for `infer`, which resets `due`. Taken early, it asks for a full search."""
         steps = self._sampler.steps
-        sample = self._sampler.sample(search=steps >= self._next_search or not self.due)
+        sample = self._sampler.sample(search=self._search_due or not self.due)
         if steps >= self._next_search:
             age = steps - self._varied_at
             settled = self.finding.group is not None or not sample.varied
@@ -122,19 +127,21 @@ class GroupFinder:
             return memory.finding
         group = memory.finding.group
         barred = [entry for entry in memory.barred if sample.steps < entry[1]]
-        judge = self._judge(sample, quick=not sample.search)
+        judge = self._judge(sample)
         trials = judge.trials(group, group.generators) if group else {}
         broken = [g for g, trial in trials.items() if trial.rejected]
-        reason, searched = "", memory.searched
+        reason = ""
         if group and broken:
             reason = f"retracted ({group.describe(broken[0])}): {trials[broken[0]].reason}"
             until = BAR_GROWTH * sample.steps
             barred += [(generated([Element.of(group, g)]), until) for g in broken]
             group = None
-            judge = judge if sample.search else self._judge(sample)
-        if sample.search or broken:
+        if sample.search:
             group, failure = judge.search(group, [cycle for cycle, _ in barred])
-            reason, searched = reason or failure, sample.steps
+            # What was retracted stays the most useful thing to say for as long as it is barred.
+            reason = reason or (barred and memory.finding.reason) or failure
+        # A retest's small sample cannot show which part of a broken group remains.
+        searched = sample.steps if sample.search else _SEARCH_WANTED if broken else memory.searched
         if group is None:
             finding = Finding(None, reason)
         elif not sample.varied:
@@ -211,8 +218,8 @@ class GroupFinder:
             raise InvalidInputError(f"not a group finder's state: {error!r}") from None
         self._memory = _Memory(finding, header["searched"], barred)
 
-    def _judge(self, sample: Sample, quick: bool = False) -> "Judge":
+    def _judge(self, sample: Sample) -> "Judge":
         # SciPy takes a while to load, and many detectors never need it.
         from symtrail_server.groups.judge import Judge
 
-        return Judge(self._frame, sample, quick)
+        return Judge(self._frame, sample)

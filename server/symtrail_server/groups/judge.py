@@ -1,7 +1,5 @@
 """Tests elements and groups on one sample, and searches it for the largest group that passes."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
@@ -18,29 +16,24 @@ from symtrail_server.groups.transitions import Transitions
 MAX_FOUND_ORDER = 128
 
 _REPEATING = 0.5  # the share of steps from repeated states above which counts are compared
-_COUNTED_STEPS, _FITTED_STEPS = 16_384, 8192
-_QUICK_STEPS = 1536
-_MAX_FAILURES = 6
+_COUNTED_STEPS, _FITTED_STEPS = 16_384, 4096
+_MAX_FAILURES = 4
 _MAX_PRODUCTS_TESTED = 6
 
 
 class Judge:
-    """A quick judge looks at the recent steps, the rare events and a few of the rest."""
+    """Counts outcomes where observations repeat, and pairs nearby steps where they don't."""
 
-    def __init__(self, frame: Frame, sample: Sample, quick: bool = False) -> None:
+    def __init__(self, frame: Frame, sample: Sample) -> None:
         self._frame, self._sample = frame, sample
-        self._data = Transitions(frame, sample, _QUICK_STEPS if quick else _FITTED_STEPS)
-        self._quick = quick or len(sample.spread) <= 2 * _QUICK_STEPS
         self._trials: dict[bytes, Trial] = {}
-
-    @cached_property
-    def _tests(self) -> CountTests | RegressionTests:
+        self._tests: CountTests | RegressionTests
         # A few moments cannot vouch for a whole image, so images are always counted.
-        if self._data.repeat_share < _REPEATING and not self._frame.images:
-            return RegressionTests(self._data)
-        if not self._quick and len(self._sample.spread) > _FITTED_STEPS:
-            self._data = Transitions(self._frame, self._sample, _COUNTED_STEPS)
-        return CountTests(self._data)
+        data = None if frame.images else Transitions(frame, sample, _FITTED_STEPS)
+        if data and data.repeat_share < _REPEATING:
+            self._tests = RegressionTests(data, sample)
+        else:
+            self._tests = CountTests(Transitions(frame, sample, _COUNTED_STEPS))
 
     def trial(self, element: Element) -> Trial:
         name = element.states.linear.tobytes() + element.actions.tobytes()
@@ -62,7 +55,7 @@ class Judge:
     def search(self, known: Group | None, barred: list[Group]) -> tuple[Group | None, str]:
         """Extends `known` by every element that passes. Also says why the best other one failed."""
         generators = [Element.of(known, g) for g in known.generators] if known else []
-        group, failures = known, []
+        group, failures, refuted = known, [], list(barred)
         for element in self._candidates():
             if len(failures) == _MAX_FAILURES:
                 break
@@ -73,12 +66,11 @@ class Judge:
                 larger = generated([*generators, element])
             except (InvalidInputError, LimitError):
                 continue
-            if len(larger) > MAX_FOUND_ORDER:
+            if len(larger) > MAX_FOUND_ORDER or any(part <= larger for part in refuted):
                 continue
-            if any(cycle <= larger for cycle in barred):
-                problem: str | None = "it was retracted after later steps disagreed"
-            else:
-                problem = self._problem(element, larger)
+            problem = self._problem(element, larger)
+            if self.trial(element).doubted:
+                refuted.append(alone)
             if problem:
                 failures.append(f"the best candidate ({alone.describe(1)}) is withheld: {problem}")
             else:
@@ -99,7 +91,7 @@ class Judge:
     def _candidates(self) -> list[Element]:
         """Proposed maps with their best action permutations, best first, less the hopeless."""
         tests = self._tests
-        scored = [self._with_actions(state_map) for state_map in propose(self._data)]
+        scored = [self._with_actions(state_map) for state_map in propose(tests.data)]
         found = sorted((entry for entry in scored if entry), key=lambda entry: entry[0])
         identity = self._with_actions(StateMap(np.arange(self._frame.layout.width)))
         hopeless = tests.hopeless_cost(identity[0]) if identity else np.inf

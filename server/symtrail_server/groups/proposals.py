@@ -13,8 +13,8 @@ from symtrail_server.groups.transitions import Transitions
 
 MAX_PROPOSALS = 128
 
-_BEAM = 64
-_BEAM_PER_START = 12
+_BEAM = 2048  # shared among the features
+_STARTS_PER_BEAM = 5  # so that one first move cannot crowd out all others
 _SIGNS = np.array([1, -1])
 
 
@@ -47,6 +47,11 @@ def _structure(data: Transitions, live: np.ndarray) -> tuple[np.ndarray, np.ndar
     steps, width = np.arange(data.fair), len(live)
     places = data.coordinates[data.source[steps]][:, live]
     outcomes = data.outcomes(steps, data.coordinates)[:, [*live, -2]]
+    # Collisions would drown the ordinary dynamics.
+    low, high = np.quantile(outcomes, [0.1, 0.9], axis=0)
+    outcomes = np.where(
+        high > low, np.clip(outcomes, 1.5 * low - high / 2, 1.5 * high - low / 2), outcomes
+    )
     mean, spread = places.mean(axis=0), data.spread[live]
     actions = data.actions[steps, None] == np.unique(data.actions[steps])
     design = np.hstack([(places - mean) / spread, actions])
@@ -54,7 +59,7 @@ def _structure(data: Transitions, live: np.ndarray) -> tuple[np.ndarray, np.ndar
     weights = inverse @ (design.T @ outcomes)
     size = outcomes.std(axis=0) + data.outcome_resolution[[*live, -2]]
     misses = (outcomes - design @ weights).var(axis=0)
-    noise = 16 * np.outer(inverse.diagonal(), misses) + (0.05 * size) ** 2
+    noise = 16 * np.outer(inverse.diagonal(), misses) + 0.04 * misses + (0.05 * size) ** 2
     slopes, slope_noise = weights[:width] / spread[:, None], noise[:width] / spread[:, None] ** 2
     # Products of the actions' effects don't depend on how the actions are numbered.
     effects = weights[width:, :width] - weights[width:, :width].mean(axis=0)
@@ -76,8 +81,8 @@ def _structure(data: Transitions, live: np.ndarray) -> tuple[np.ndarray, np.ndar
     # An image must fall where the data lies, or it could never be tested.
     shift = (mean[:, None, None] * _SIGNS - mean[:, None]) / (spread[:, None] + spread)[..., None]
     stretch = np.log(spread[:, None] / spread)[..., None]
-    own += 0.5 * shift**2 + stretch**2
-    allowed = (abs(shift) < 2) & (abs(stretch) < 1.2)
+    own += 0.5 * shift**2 + 0.5 * stretch**2
+    allowed = (abs(shift) < 2) & (abs(stretch) < 2)
     allowed &= data.frame.can_swap[np.ix_(live, live)][..., None]
     allowed[..., 1] &= data.frame.can_negate[live][:, None]
     return np.where(allowed, own, np.inf).reshape(width, -1), links, link_noise
@@ -97,6 +102,8 @@ def _search(own: np.ndarray, links: np.ndarray, noise: np.ndarray) -> np.ndarray
     """The most promising assignments, as a row of choices each."""
     width = len(own)
     order = _linked_order((links**2 / (links**2 + noise)).sum(axis=0))
+    beam = _BEAM // width
+    per_start = beam // _STARTS_PER_BEAM
     signed = np.kron(links, np.outer(_SIGNS, _SIGNS))
     signed_noise = np.kron(noise, np.ones((2, 2)))
     choices, costs = np.zeros((1, 0), np.int64), np.zeros(1)
@@ -108,13 +115,13 @@ def _search(own: np.ndarray, links: np.ndarray, noise: np.ndarray) -> np.ndarray
             table = _mismatch(link, signed, blur + signed_noise).sum(axis=0)
             table[np.kron(np.eye(width, dtype=bool), np.ones((2, 2), bool))] = np.inf
             totals += table[chosen]
-        cutoff = np.sort(totals, axis=1)[:, min(_BEAM_PER_START, 2 * width) - 1, None]
+        cutoff = np.sort(totals, axis=1)[:, min(per_start, 2 * width) - 1, None]
         cutoff[starts < 0] = np.inf
         parents, picks = np.nonzero(np.isfinite(totals) & (totals <= cutoff))
         costs, starts = totals[parents, picks], starts[parents]
         starts = np.where((starts < 0) & (picks != 2 * feature), depth * 2 * width + picks, starts)
-        keep = np.flatnonzero(_ranks(starts, costs) < _BEAM_PER_START)
-        keep = keep[_ranks(starts[keep] // (2 * width), costs[keep]) < _BEAM]
+        keep = np.flatnonzero(_ranks(starts, costs) < per_start)
+        keep = keep[_ranks(starts[keep] // (2 * width), costs[keep]) < beam]
         choices = np.column_stack([choices[parents[keep]], picks[keep]])
         costs, starts = costs[keep], starts[keep]
     best = np.lexsort((costs, _ranks(starts // (2 * width), costs)))

@@ -8,8 +8,10 @@ import numpy as np
 from symtrail.spaces import Layout
 
 MAX_BYTES = 64 << 20
-MAX_SPREAD_STEPS = 16_384
+MAX_SPREAD_STEPS = 32_768
 MIN_SPREAD_STEPS = 32
+RECENT_STEPS = 1024
+RETEST_SPREAD_STEPS = 1280
 RARE_SHARE = 0.01
 MAX_REWARD_LEVELS = 8
 
@@ -59,7 +61,7 @@ class Sampler:
         self._capacity = min(max(fitting, MIN_SPREAD_STEPS), MAX_SPREAD_STEPS)
         short = self._capacity // _SHORT
         self._rooms = {"spread": self._capacity, "recent": 2 * short, "ends": short, "odd": short}
-        self._rooms["recent"] = min(self._rooms["recent"], 1024)
+        self._rooms["recent"] = min(self._rooms["recent"], RECENT_STEPS)
         self._kept = {name: np.zeros(0, self._record) for name in self._rooms}
         self._filled = dict.fromkeys(self._rooms, 0)
         self.steps = 0
@@ -94,6 +96,7 @@ class Sampler:
             records = np.zeros(len(steps), self._record)
             records["time"] = self.steps + steps
             records["rows"] = observations.take(step_rows[steps][:, None] + (0, 1), axis=0)
+            records["rows"] += observations.dtype.type(0)  # turns −0 into 0
             records["action"] = actions[steps]
             records["reward"] = rewards[steps]
             records["terminated"] = terminated[steps]
@@ -113,7 +116,12 @@ class Sampler:
         self.steps += count
 
     def sample(self, search: bool) -> Sample:
-        parts = [self._held("spread").copy(), self._held("recent").copy()]
+        """A sample that is not for a search holds only part of the spread."""
+        spread = self._held("spread")
+        chosen = np.arange(len(spread))
+        if not search:
+            chosen = np.random.default_rng(self.steps).permutation(chosen)[:RETEST_SPREAD_STEPS]
+        parts = [spread.take(chosen), self._held("recent").copy()]
         parts.append(np.concatenate([self._held("ends"), self._held("odd")], dtype=self._record))
         for part in parts:
             part.flags.writeable = False

@@ -6,6 +6,7 @@ in every region. Then sum / sqrt(sum of squares) has Gaussian tails or lighter, 
 """
 
 import numpy as np
+from scipy import special
 
 from symtrail_server.groups.objection import Objection
 from symtrail_server.groups.transitions import Transitions
@@ -14,6 +15,7 @@ REJECTION_Z = 6.0
 
 _WITNESSES = 128
 _QUANTILES = (0.03, 0.15, 0.5, 0.85, 0.97)
+_WINDOWS = (450, 900)
 _MAX_CROSSED_REGIONS = 128
 
 
@@ -29,24 +31,33 @@ class Scan:
         witness = np.unique(blocks, return_inverse=True)[1] % _WITNESSES
         order = np.argsort(witness, kind="stable")
         self._slots = (witness, ranks_within(witness, order))
-        recent = data.is_recent[real] | data.is_recent[mapped]
-        regions = _regions(places[:, data.varies], data.actions[real], recent)
+        ages = data.time.max() - np.maximum(data.time[real], data.time[mapped])
+        regions = _regions(places[:, data.varies], data.actions[real], ages)
         self._regions = self._by_witness(regions).transpose(0, 2, 1)
 
-    def sums(self, values: np.ndarray) -> np.ndarray:
+    def _sums(self, values: np.ndarray) -> np.ndarray:
         """(witnesses, regions, columns): the sums of `values`, which has a row per pair."""
         return self._regions @ self._by_witness(values)
 
     def lean(self, differences: np.ndarray, slack: np.ndarray | float = 0.0) -> np.ndarray:
         """Per column, the largest z score of any region, after forgiving a lean of `slack`."""
-        sums = self.sums(differences)
-        excess = abs(sums.sum(axis=0)) - slack * abs(sums).sum(axis=0)
-        return (excess / np.sqrt((sums**2).sum(axis=0) + 1e-12)).max(axis=0)
+        sums = self._sums(differences)
+        size = abs(sums).sum(axis=0) + 1e-12
+        witnesses = size**2 / ((sums**2).sum(axis=0) + 1e-12)
+        return excess_score((1 + abs(sums.sum(axis=0)) / size) / 2, (1 + slack) / 2, witnesses)
 
-    def objection(self, scores: np.ndarray, problem: str) -> Objection:
-        """The worst of `scores`, which has a z score per outcome."""
+    def excess(self, flags: np.ndarray, rate: float) -> np.ndarray:
+        """Per column, the largest z score by which a region's share of `flags` exceeds `rate`."""
+        plain = self._regions[:, (self._regions >= 0).all(axis=(0, 2))]
+        sizes = plain.sum(axis=2, keepdims=True)
+        total = sizes.sum(axis=0) + 1e-12
+        share = (plain @ self._by_witness(flags)).sum(axis=0) / total
+        return excess_score(share, rate, total**2 / ((sizes**2).sum(axis=0) + 1e-12))
+
+    def objection(self, scores: np.ndarray, problem: str, tested: int | None = None) -> Objection:
+        """The worst of `scores`, which has a z score per outcome, of which `tested` can differ."""
         # Doubt begins near the largest score that chance gives among this many.
-        doubt = np.sqrt(2 * np.log(self._regions.shape[1] * len(scores))) + 0.2
+        doubt = np.sqrt(2 * np.log(self._regions.shape[1] * (tested or len(scores)))) + 0.2
         name = self._data.outcome_name(int(scores.argmax()))
         return Objection.graded(scores.max(), doubt, REJECTION_Z, f"{name} {problem}")
 
@@ -55,6 +66,13 @@ class Scan:
         padded = np.zeros((witness.max() + 1, rank.max() + 1, values.shape[1]), np.float32)
         padded[witness, rank] = values
         return padded
+
+
+def excess_score(share: np.ndarray, rate: np.ndarray | float, trials: np.ndarray) -> np.ndarray:
+    """The largest z score down each column, from Chernoff's bound on a share above `rate`."""
+    share = np.clip(share, rate, 1)
+    divergence = special.rel_entr(share, rate) + special.rel_entr(1 - share, 1 - rate)
+    return np.sqrt(2 * np.maximum(trials * divergence, 0)).max(axis=0)
 
 
 def softened(differences: np.ndarray, resolution: np.ndarray) -> np.ndarray:
@@ -71,7 +89,7 @@ def ranks_within(labels: np.ndarray, order: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _regions(places: np.ndarray, actions: np.ndarray, recent: np.ndarray) -> np.ndarray:
+def _regions(places: np.ndarray, actions: np.ndarray, ages: np.ndarray) -> np.ndarray:
     """(pairs, regions): by action, by ranges of each coordinate, and each again for recent pairs."""
     everywhere = np.ones((len(actions), 1), bool)
     by_action = actions[:, None] == np.unique(actions)
@@ -79,11 +97,14 @@ def _regions(places: np.ndarray, actions: np.ndarray, recent: np.ndarray) -> np.
     halves = np.hstack([places < cuts[2], places > cuts[2]])
     tails = [places <= cuts[0], places <= cuts[1], places >= cuts[3], places >= cuts[4]]
     broad = np.hstack([everywhere, by_action, halves])
-    parts = [broad, *tails]
+    # A contrast counts one half against the other, which doubles the data on an odd dependence.
+    contrasts = np.sign(places - cuts[2]).astype(np.float32)
+    parts = [broad, *tails, contrasts]
     # Quadrants catch a dependence on a product, or on an action in one half of the space.
     for other in (by_action, halves[:, places.shape[1] :]):
         if other.shape[1] * halves.shape[1] <= _MAX_CROSSED_REGIONS:
             parts.append((other[:, :, None] & halves[:, None]).reshape(len(actions), -1))
-    if not recent.all():
-        parts.append(np.hstack([broad, *tails]) & recent[:, None])
+    for window in _WINDOWS:
+        if ages.max() > window:
+            parts.append(np.hstack([broad, *tails, contrasts]) * (ages < window)[:, None])
     return np.hstack(parts)

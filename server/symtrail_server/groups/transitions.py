@@ -9,6 +9,7 @@ from symtrail_server.groups.frame import ROUNDING, Frame, StateMap
 from symtrail_server.groups.sample import MAX_REWARD_LEVELS, Sample
 
 BLOCK_STEPS = 8  # neighbouring steps are not independent, so they count as one witness
+MANY_EVENTS = 12
 
 _OUTLIER_SPANS = 2
 
@@ -29,26 +30,31 @@ class Transitions:
 
     def __init__(self, frame: Frame, sample: Sample, most: int) -> None:
         self.frame = frame
-        spread = sample.spread
-        if len(spread) > most:
-            spread = spread[np.random.default_rng(sample.steps).permutation(len(spread))[:most]]
-        records = np.concatenate([spread, sample.recent, sample.rare])
-        _, first = np.unique(records["time"], return_index=True)
-        is_rare = first >= len(spread) + len(sample.recent)
-        records = records[np.concatenate([first[~is_rare], first[is_rare]])]
-        self.fair = int((~is_rare).sum())
-        self.time = records["time"].copy()
-        self.is_recent = self.time >= sample.recent["time"].min()
-        self.actions = records["action"].astype(np.int64)
-        self.rewards = records["reward"].astype(np.float64)
-        self.terminated = records["terminated"].copy()
+        parts = [sample.spread, sample.recent, sample.rare]
+        joined = {
+            name: np.concatenate([part[name] for part in parts])
+            for name in ("time", "action", "reward", "terminated")
+        }
+        spread, fair = len(sample.spread), len(sample.spread) + len(sample.recent)
+        chosen = np.random.default_rng(sample.steps).permutation(spread)[:most]
+        chosen = np.append(chosen, np.arange(spread, len(joined["time"])))
+        chosen = chosen[np.unique(joined["time"][chosen], return_index=True)[1]]
+        self.fair = int((chosen < fair).sum())
+        chosen = chosen[np.argsort(chosen >= fair, kind="stable")]
+        self.time = joined["time"][chosen]
+        self.actions = joined["action"][chosen].astype(np.int64)
+        self.rewards = joined["reward"][chosen].astype(np.float64)
+        self.terminated = joined["terminated"][chosen]
         self.reward_resolution = 16 * ROUNDING * abs(self.rewards).max() + 1e-30
 
-        rows = records["rows"].reshape(2 * len(records), -1)
+        keys = [key for part in parts for key in _keys(part["rows"])]
         self._ids: dict[bytes, int] = {}
-        ids = np.array([self._ids.setdefault(key, len(self._ids)) for key in _keys(rows)])
-        self.states = rows[np.unique(ids, return_index=True)[1]]
+        ends = (2 * chosen[:, None] + (0, 1)).ravel().tolist()
+        ids = np.array([self._ids.setdefault(keys[end], len(self._ids)) for end in ends])
         self.source, self.target = ids[0::2], ids[1::2]
+        layout = frame.layout
+        self.states = np.frombuffer(b"".join(self._ids), layout.dtype).reshape(-1, layout.width)
+        self._zero = layout.dtype.type(0)  # adding it turns −0 into 0
         self.coordinates = frame.coordinates(self.states)
         self.resolution = frame.resolution(self.coordinates)
         self.spread = np.maximum(self.coordinates.std(axis=0), self.resolution)
@@ -110,7 +116,8 @@ class Transitions:
         if rows.dtype != self.states.dtype or not self.frame.images:
             rows = self._snapped(rows)
         usable = np.isfinite(rows).all(axis=1)
-        keys = _keys(np.where(usable[:, None], rows, 0).astype(self.states.dtype))
+        rows = np.where(usable[:, None], rows, 0).astype(self.states.dtype, order="C")
+        keys = _keys(rows + self._zero)
         return np.where(usable, [self._ids.get(key, -1) for key in keys], -1)
 
     def _snapped(self, rows: np.ndarray) -> np.ndarray:
@@ -133,5 +140,5 @@ class Transitions:
 
 
 def _keys(rows: np.ndarray) -> list[bytes]:
-    rows = np.ascontiguousarray(rows + rows.dtype.type(0))  # adding 0 turns −0 into 0
-    return rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
+    keys = rows.view(f"V{rows.shape[-1] * rows.itemsize}")
+    return keys.astype(object).ravel().tolist()

@@ -1,0 +1,45 @@
+"""Pairs real steps with images of steps that start from nearly the same state, by one action.
+
+Two are paired only if each is the other's nearest. So only regions that hold both are compared,
+however lopsided the policy.
+"""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from symtrail_server.groups.transitions import Transitions
+
+_APPROXIMATION = 0.5  # a neighbour may be this much further than the nearest, for speed
+_ACTION_DISTANCE = 1e3
+
+
+class Pairing:
+    """Pairs among `steps`."""
+
+    def __init__(self, data: Transitions, steps: np.ndarray) -> None:
+        self._data, self._steps = data, steps
+        self._points = self._located(data.coordinates, np.arange(data.frame.n_actions))
+        self._tree = KDTree(self._points)
+
+    def pair_off(self, coordinates: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Real steps, the steps whose images go with them, and the pairs' midpoints."""
+        data, images = self._data, self._located(coordinates, actions)
+        reach = 1.2 * np.sqrt(max(data.varies.sum(), 1))
+        distance, nearest = self._tree.query(images, eps=_APPROXIMATION, distance_upper_bound=reach)
+        wanted = np.unique(nearest[np.isfinite(distance)])
+        back = KDTree(images).query(self._points[wanted], eps=_APPROXIMATION)[1]
+        mutual = nearest[back] == wanted
+        real, mapped = self._steps[wanted[mutual]], self._steps[back[mutual]]
+        places = (data.coordinates[data.source[real]] + coordinates[data.source[mapped]]) / 2
+        return real, mapped, places
+
+    def real_neighbours(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """About `count` of the steps, and the other real step nearest to each."""
+        some = slice(None, None, max(len(self._steps) // count, 1))
+        nearest = self._tree.query(self._points[some], 2, eps=_APPROXIMATION)[1][:, 1]
+        return self._steps[some], self._steps[nearest]
+
+    def _located(self, coordinates: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        data, steps = self._data, self._steps
+        places = coordinates[data.source[steps]] / data.spread
+        return np.column_stack([places, _ACTION_DISTANCE * actions[data.actions[steps]]])
