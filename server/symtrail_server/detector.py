@@ -109,7 +109,7 @@ class Detector:
     def partners(self, keys: Keys, limit: int) -> Pairs:
         with self._counting:
             numbers = self._numbers(keys)
-        return self._revision.partners(keys, numbers, limit)
+        return self._revision.partners(keys, numbers, limit, self._tally.steps)
 
     def group(self) -> Group | None:
         return self._revision.group

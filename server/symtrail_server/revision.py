@@ -56,12 +56,12 @@ class Revision:
         rest = self._draw(count - len(images), random)
         return self._joined([images, rest], random.permutation(len(images) + len(rest)))
 
-    def partners(self, keys: Keys, numbers: np.ndarray, limit: int) -> Pairs:
+    def partners(self, keys: Keys, numbers: np.ndarray, limit: int, turn: int) -> Pairs:
         """`numbers` are the key numbers of `keys`."""
         observations, actions = keys
         rows, partners, scores = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0)
         if self.served.pairs:
-            rows, partners, scores = self.served.pairs.partners(numbers, limit)
+            rows, partners, scores = self.served.pairs.partners(numbers, limit, turn)
         found = self._pairs((observations[rows], actions[rows]), self._keys(partners), scores, rows)
         if not (self.group and self.serves_images):
             return found

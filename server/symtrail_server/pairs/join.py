@@ -78,7 +78,7 @@ def nearest_partners(
     chosen, scores = np.full((len(rows), limit), -1, np.int32), np.zeros((len(rows), limit))
     partners = scratch.partners
     for at in range(len(rows)):
-        row, reach = rows[at], 32 * limit
+        row, reach = rows[at], 4 * limit
         while True:  # widen the search, so that a row in a huge clique costs no more than others
             low, high = max(lows[at], row - reach), min(highs[at], row + reach)
             found = _match(index, agreement, scratch, row, low, high)
@@ -216,7 +216,7 @@ def _scan(index: Index, scratch: Scratch, row: int, low: int, high: int, needed:
 def _accept(index: Index, agreement: Agreement, scratch: Scratch, row: int, found: int) -> int:
     """Keeps the listed rows that pass the exact tests, and clears their sums."""
     overlaps, partners, scores = scratch.overlaps, scratch.partners, scratch.scores
-    masses, (values, tolerance, resolution) = index.masses, agreement
+    masses, (values, own_errors, tolerance, resolution) = index.masses, agreement
     kept = 0
     for at in range(found):
         other = np.uint64(partners[at])
@@ -224,7 +224,7 @@ def _accept(index: Index, agreement: Agreement, scratch: Scratch, row: int, foun
         overlaps[other] = 0
         if score < index.threshold or partners[at] == row:
             continue
-        if not len(values) or agree(values, tolerance, resolution, row, partners[at]):
+        if not len(values) or agree(values, own_errors, tolerance, resolution, row, partners[at]):
             partners[np.uint64(kept)], scores[np.uint64(kept)] = other, score
             kept += 1
     return kept

@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symtrail_server.counts.table import grown
+from symtrail_server.jit import kernel
 from symtrail_server.pairs.agreement import Agreement
 from symtrail_server.pairs.index import Index
 from symtrail_server.pairs.join import collect, nearest_partners, new_scratch
 
 POOL_SIZE = 1 << 20
 """Sampling draws from all pairs up to this many, and from a uniform sample of them beyond."""
-_CACHED_PARTNERS = 8
+_NEAREST = 64
+_SEARCH_BLOCK = 4096
 
 Cursor = tuple[int, int]
 """Where a listing goes on: a row, and the lowest partner that it has yet to list."""
@@ -45,15 +48,16 @@ class PairSet:
         self._row_of[keys + 1] = np.arange(len(keys))
         self._lock = threading.Lock()
         self._scratch = new_scratch(len(keys))
-        # Filled on demand. The last entry stands for "no row".
-        self._partners = np.full((len(keys) + 1, _CACHED_PARTNERS), -1, np.int32)
-        self._partner_scores = np.zeros(self._partners.shape)
-        self._searched = np.append(np.zeros(len(keys), bool), True)
+        # Each row's nearest partners, found on demand: where they start, and how many there are.
+        self._spans = np.full((len(keys) + 1, 2), -1)
+        self._spans[-1] = 0  # for "no row"
+        self._nearest, self._nearest_scores = np.zeros(0, np.int32), np.zeros(0)
+        self._n_nearest = 0
 
     @property
     def nbytes(self) -> int:
         index, agreement = self._join
-        arrays = *index[:-1], agreement.values, self._partners, self._partner_scores
+        arrays = *index[:-1], agreement.values, self._nearest, self._nearest_scores
         return sum(array.nbytes for array in arrays)
 
     @property
@@ -82,28 +86,43 @@ class PairSet:
         shift = (seconds - firsts) * swapped
         return Matches(firsts + shift, seconds - shift, pool.scores[chosen])
 
-    def partners(self, keys: np.ndarray, limit: int) -> Matches:
-        """Up to `limit` partners of each key number. `firsts` are positions in `keys`."""
+    def partners(self, keys: np.ndarray, limit: int, turn: int) -> Matches:
+        """Up to `limit` partners of each key number. `firsts` are positions in `keys`.
+
+        A key with more partners than that gets others for another `turn`. A learner's targets
+        then reach all of them, where a fixed few would leave some keys with none.
+        """
         rows = self._row_of.take(keys + 1, mode="clip")
-        if limit > _CACHED_PARTNERS:
-            partners, scores = np.full((len(rows), limit), -1), np.zeros((len(rows), limit))
-            partners[rows >= 0], scores[rows >= 0] = self._search(rows[rows >= 0], limit)
-        else:
-            new = rows[~self._searched[rows]]
-            if len(new):
-                self._partners[new], self._partner_scores[new] = self._search(new, _CACHED_PARTNERS)
-                self._searched[new] = True
-            partners, scores = self._partners[rows, :limit], self._partner_scores[rows, :limit]
-        found = partners >= 0
-        return Matches(found.nonzero()[0], self.keys.take(partners[found]), scores[found])
+        with self._lock:
+            if limit > _NEAREST:
+                known = np.flatnonzero(rows >= 0)
+                owners, partners, scores = self._search(rows[known], limit)
+                return Matches(known[owners], partners, scores)
+            new = rows[self._spans[rows, 0] < 0]
+            for first in range(0, len(new), _SEARCH_BLOCK):
+                self._remember(np.unique(new[first : first + _SEARCH_BLOCK]))
+            owners, places = _take_turns(self._spans, rows, limit, turn)
+            partners = self._nearest.take(places).astype(np.int64)
+            return Matches(owners, partners, self._nearest_scores.take(places))
+
+    def _remember(self, rows: np.ndarray) -> None:
+        owners, partners, scores = self._search(rows, _NEAREST)
+        counts = np.bincount(owners, minlength=len(rows))
+        start, self._n_nearest = self._n_nearest, self._n_nearest + len(partners)
+        self._nearest = grown(self._nearest, self._n_nearest)
+        self._nearest_scores = grown(self._nearest_scores, self._n_nearest)
+        self._nearest[start : self._n_nearest] = partners
+        self._nearest_scores[start : self._n_nearest] = scores
+        self._spans[rows] = np.column_stack([start + np.cumsum(counts) - counts, counts])
 
     def _as_keys(self, rows: Matches) -> Matches:
         return Matches(self.keys.take(rows.firsts), self.keys.take(rows.seconds), rows.scores)
 
-    def _search(self, rows: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
-        with self._lock:
-            windows = self._lows[rows], self._highs[rows]
-            return nearest_partners(*self._join, self._scratch, rows, *windows, limit)
+    def _search(self, rows: np.ndarray, limit: int) -> Matches:
+        windows = self._lows[rows], self._highs[rows]
+        partners, scores = nearest_partners(*self._join, self._scratch, rows, *windows, limit)
+        found = partners >= 0
+        return Matches(found.nonzero()[0], self.keys.take(partners[found]), scores[found])
 
     def _collect(
         self, rows: np.ndarray, lows: np.ndarray, highs: np.ndarray, capacity: int
@@ -138,3 +157,21 @@ class PairSet:
         both_lows = np.stack([starts, lows], axis=1).ravel()
         both_highs = np.stack([np.minimum(stops, highs), stops - widths], axis=1).ravel()
         return rows.repeat(2), both_lows, both_highs
+
+
+@kernel
+def _take_turns(
+    spans: np.ndarray, rows: np.ndarray, limit: int, turn: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`limit` places in each row's span, from a point that moves with `turn`."""
+    owners, places = np.empty(len(rows) * limit, np.int64), np.empty(len(rows) * limit, np.int64)
+    scrambled = np.int64(np.uint64(turn) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32))
+    taken = 0
+    for owner in range(len(rows)):
+        start, count = spans[rows[owner], 0], spans[rows[owner], 1]
+        offset = (scrambled + rows[owner]) % count if count > limit else 0
+        for _ in range(min(count, limit)):
+            owners[taken], places[taken] = owner, start + offset
+            offset = offset + 1 if offset + 1 < count else 0
+            taken += 1
+    return owners[:taken], places[:taken]

@@ -72,12 +72,12 @@ def _verified(
         return _withheld(notes.unsettled(settings.gamma))
     if not agreement.tolerance:
         return _withheld(notes.no_spread(agreement))
-    values = agreement.values[np.argsort(task.keys)[keys]]
+    in_task = np.argsort(task.keys)[keys]
     # Equal values are shuffled anew at each refresh, so that a key's nearest partners vary.
     random = np.random.default_rng(int(task.visits.sum()))
-    places = values[:, 0] + agreement.resolution * random.random(len(keys))
+    places = agreement.values[in_task, 0] + agreement.resolution * random.random(len(keys))
     order = np.argsort(places)
-    agreement = Agreement(values[order], *agreement[1:])
+    agreement = agreement.of(in_task[order])
     places, widths = places[order], reach(agreement)
     lows = np.searchsorted(places, places - widths)
     highs = np.searchsorted(places, places + widths, side="right")

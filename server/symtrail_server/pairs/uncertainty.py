@@ -33,11 +33,11 @@ def agreement_of(task: Estimate, n_actions: int, gamma: float) -> Agreement | No
         return None
     span = np.ptp(q)
     if span <= 100 * precision / settling:
-        return Agreement(np.zeros((len(q), REPLICATES + 1)), 0.0, 0.0)
+        return Agreement(np.zeros((len(q), REPLICATES + 1)), np.zeros(len(q)), 0.0, 0.0)
 
     random = np.random.default_rng(0)
-    noise = random.standard_normal((len(q), REPLICATES))
-    noise *= _standard_errors(task, q[:, 0], values[:, 0], gamma)[:, None]
+    own_errors = _standard_errors(task, q[:, 0], values[:, 0], gamma)
+    noise = own_errors[:, None] * random.standard_normal((len(q), REPLICATES))
     floors = _untried_values(task, q[:, 0], values[:, 0], n_actions, random)
     # Noise on a cycle could otherwise be collected for ever.
     ceiling = max(q.max(), floors.max()) + span
@@ -49,7 +49,7 @@ def agreement_of(task: Estimate, n_actions: int, gamma: float) -> Agreement | No
     errors = varied - q
     doubt = MARGIN * np.sqrt(np.mean((errors - np.median(errors, axis=0)) ** 2, axis=1))
     certain_span = max(0.0, (q[:, 0] - doubt).max() - (q[:, 0] + doubt).min())
-    return Agreement(np.hstack([q, errors]), TOLERANCE * certain_span, _RESOLUTION * certain_span)
+    return Agreement(np.hstack([q, errors]), own_errors, TOLERANCE * certain_span, _RESOLUTION * certain_span)
 
 
 def _standard_errors(task: Estimate, q: np.ndarray, values: np.ndarray, gamma: float) -> np.ndarray:
