@@ -26,20 +26,33 @@ def connect(
     data_dir: str | os.PathLike | None = None,
     token: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    tls: bool | None = None,
+    tls_ca: str | os.PathLike | None = None,
+    tls_cert: str | os.PathLike | None = None,
+    tls_key: str | os.PathLike | None = None,
 ) -> "Client":
     """A client of the server at `address`, or else of an engine in this process.
 
-    Nothing is sent until the first call. `timeout` is each remote call's deadline, in seconds.
+    That engine keeps its detectors in `data_dir`, or else in memory. Nothing is sent to a server
+    until the first call. `timeout` is each remote call's deadline, in seconds.
+
+    TLS is used if `tls` is true, if a `tls_` file is given, or if a token would otherwise leave
+    this machine in clear. `tls_ca` replaces the public authorities; `tls_cert` and `tls_key` are a
+    client certificate. Omitted ones come from SYMTRAIL_TOKEN, SYMTRAIL_TLS_CA and so on.
     """
     if address is None:
+        if tls or any(given is not None for given in (token, tls_ca, tls_cert, tls_key)):
+            raise InvalidInputError("a token and TLS are for a server: give its address too")
         from symtrail_server.engine import Engine
 
-        return Client(Engine())
+        return Client(Engine(data_dir))
     if data_dir is not None:
         raise InvalidInputError("give an address or a data_dir, not both: a server has its own")
     from symtrail.remote import RemoteBackend
+    from symtrail.wire.credentials import Credentials
 
-    return Client(RemoteBackend(address, timeout), remote_timeout=timeout)
+    credentials = Credentials(token, tls, tls_ca, tls_cert, tls_key)
+    return Client(RemoteBackend(address, timeout, credentials), remote_timeout=timeout)
 
 
 class Client:

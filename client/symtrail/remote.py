@@ -18,6 +18,7 @@ from symtrail.v1.symtrail_pb2_grpc import DetectorServiceStub
 from symtrail.values import Info, Pairs, Similarity
 from symtrail.wire import messages, status
 from symtrail.wire import spaces as wire_spaces
+from symtrail.wire.credentials import Credentials
 
 _OPTIONS = {
     "grpc.max_receive_message_length": -1,
@@ -35,9 +36,9 @@ _first_user: int | None = None  # the id of the process that first opened a chan
 
 
 class RemoteBackend:
-    """Pickles as its address."""
+    """Pickles as its address and what `Credentials` lets out."""
 
-    def __init__(self, address: str, timeout: float) -> None:
+    def __init__(self, address: str, timeout: float, credentials: Credentials) -> None:
         global _first_user
         if not (isinstance(address, str) and address):
             raise InvalidInputError(f"address must be 'host:port', not {address!r}")
@@ -51,12 +52,12 @@ class RemoteBackend:
                 "gRPC can't be used in a process forked from one that had already connected: "
                 "start workers with 'spawn' or 'forkserver'"
             )
-        self.address, self.timeout = address, timeout
-        self._channel = grpc.insecure_channel(address, list(_OPTIONS.items()))
+        self.address, self.timeout, self._credentials = address, timeout, credentials
+        self._channel = credentials.channel(address, list(_OPTIONS.items()))
         self._stub = DetectorServiceStub(self._channel)
 
     def __reduce__(self) -> tuple:
-        return RemoteBackend, (self.address, self.timeout)
+        return RemoteBackend, (self.address, self.timeout, self._credentials)
 
     def open(
         self,
@@ -126,7 +127,8 @@ class RemoteBackend:
         self._channel.close()
 
     def _call(self, method: Any, request: Any, slow: bool = False) -> Any:
+        timeout = self.timeout * (_SLOW_CALL_TIMEOUTS if slow else 1)
         try:
-            return method(request, timeout=self.timeout * (_SLOW_CALL_TIMEOUTS if slow else 1))
+            return method(request, timeout=timeout, metadata=self._credentials.metadata)
         except grpc.RpcError as error:
             raise status.error_of(error.code(), error.details() or "", self.address) from None

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,87 +11,108 @@ import numpy as np
 
 from symtrail.backend import Keys
 from symtrail.episodes import Batch
-from symtrail.errors import ExpiredError, InvalidInputError
+from symtrail.errors import ExpiredError, InvalidInputError, StorageError
 from symtrail.group import Check, Group
 from symtrail.settings import Declaration
 from symtrail.values import Info, Pairs, Similarity
-from symtrail_server.counts.steps import steps_of
+from symtrail_server import logs
 from symtrail_server.counts.tally import Tally
-from symtrail_server.groups import GroupFinder
+from symtrail_server.hosted import DetectorReading
+from symtrail_server.keeper import SNAPSHOT_SECONDS, Keeper
 from symtrail_server.pairs import rules
 from symtrail_server.revision import Revision
+from symtrail_server.store.log import Log
 
 # Pairs are due after a share of new steps, so that a whole run's refreshes cost a few of its last.
 REFRESH_STEPS, REFRESH_SHARE = 500, 0.25
 # A page fits gRPC's default limit of 4 MiB, even with every number sent as a double.
 PAGE_BYTES = 3 << 20
 _LISTED_REVISIONS, _LISTING_SECONDS = 8, 600
-_REMEMBERED_WRITERS = 100_000
+# Each write reserves this many revision numbers, so that a refresh needs no write of its own.
+_RESERVED_REVISIONS = 16
 
 
 class Detector:
-    """Takes checked input. Safe across threads: refreshes run beside ingest and reads."""
+    """Takes checked input. Safe across threads: refreshes run beside ingest and reads.
 
-    def __init__(self, declaration: Declaration) -> None:
+    If `eager`, a refresh also does the work that it would leave to the first reader.
+    """
+
+    def __init__(
+        self,
+        declaration: Declaration,
+        log: Log | None = None,
+        *,
+        eager: bool = False,
+        snapshot_seconds: float = SNAPSHOT_SECONDS,
+    ) -> None:
         self.declaration = declaration
-        self._tally = Tally(declaration)
-        self._finder = GroupFinder(declaration.layout, declaration.n_actions)
-        self._sequences: dict[str, int] = {}
-        self._revision = Revision(self._tally.keys.observations, declaration.action_start)
+        self.keeper = Keeper(declaration, log, snapshot_seconds)
+        self.returning = bool(log and log.head.position)
+        """Stored steps await their first refresh, before which no revision may be served."""
+        number, self._retractions = (log.head.revision, log.head.retractions) if log else (0, 0)
+        observations = self._tally.keys.observations
+        self._revision = Revision(observations, declaration.action_start, number=number)
+        self._eager = eager
         self._listed: dict[str, tuple[Revision, float]] = {}
-        self._inferred_steps = self._retractions = 0
+        self._refreshed_at = self._ingested_at = time.monotonic()
         self._random = np.random.default_rng(0)  # seeded, so that an embedded run repeats
-        self._counting = threading.Lock()
         self._refreshing = threading.RLock()
         self._listing = threading.Lock()
 
-    def ingest(self, batch: Batch) -> None:
-        steps = steps_of(batch, self.declaration.action_start)
-        with self._counting:
-            if batch.writer:
-                if batch.sequence <= self._sequences.get(batch.writer, 0):
-                    return
-                self._remember(batch.writer, batch.sequence)
-            self._tally.add(batch, steps)
-            if len(steps.rows):
-                self._finder.observe(
-                    batch.observations, steps.rows, steps.actions, steps.rewards, steps.terminated
-                )
+    @property
+    def nbytes(self) -> int:
+        pairs = self._revision.served.pairs
+        return self.keeper.nbytes + (pairs.nbytes if pairs else 0)
+
+    def load(self) -> None:
+        with self.keeper.lock:
+            self.keeper.ledger()
+
+    def ingest(self, batch: Batch, require_room: Callable[[], None] = lambda: None) -> int:
+        """How many steps it added."""
+        self._ingested_at = time.monotonic()
+        return self.keeper.add(batch, self._reservation, require_room)
 
     def configure(self, changes: Mapping[str, Any]) -> None:
         with self._refreshing:
             settings = self.declaration.settings.changed(changes)
             if settings != self.declaration.settings:
-                self.declaration = replace(self.declaration, settings=settings)
-                self._refresh_pairs()
+                declaration = replace(self.declaration, settings=settings)
+                found = self._find_pairs(declaration)
+                if self.keeper.log:
+                    self.keeper.log.note(self._reservation, self._retractions, declaration)
+                self.declaration = declaration
+                self._publish(True, found)
 
     @property
     def due(self) -> bool:
-        return self._pairs_due or self._finder.due
-
-    @property
-    def _pairs_due(self) -> bool:
-        seen = self._revision.steps
-        return self._tally.steps - seen >= max(1, min(seen, REFRESH_STEPS), REFRESH_SHARE * seen)
+        return self.returning or self._pairs_due or self.keeper.latest.finder.due
 
     def refresh(self) -> None:
         with self._refreshing:
-            if self._tally.steps > self._inferred_steps:
+            self.load()
+            if self.returning:
+                self._note_if_possible()
+            if self.returning or self._tally.steps > self.keeper.latest.inferred_steps:
                 self._refresh_group()
             if self._tally.steps > self._revision.steps:
-                self._refresh_pairs()
+                self._publish(True, self._find_pairs(self.declaration))
+            self.returning = False
 
     def refresh_if_due(self) -> None:
         if self.due:
             with self._refreshing:
-                if self._finder.due:
+                if self.returning:
+                    self.refresh()
+                if self.keeper.latest.finder.due:
                     self._refresh_group()
                 if self._pairs_due:
-                    self._refresh_pairs()
+                    self._publish(True, self._find_pairs(self.declaration))
 
     def similarity(self, keys: Keys, partners: Keys) -> Similarity:
-        with self._counting:
-            return self._tally.similarity(self._numbers(keys), self._numbers(partners))
+        with self.keeper.changing() as ledger:
+            return ledger.tally.similarity(self._numbers(keys), self._numbers(partners))
 
     def list_pairs(self, token: str) -> tuple[Pairs, str]:
         revision, cursor = self._resume(token) if token else (self._revision, (0, 0))
@@ -107,7 +129,8 @@ class Detector:
         return self._revision.sample(count, random)
 
     def partners(self, keys: Keys, limit: int) -> Pairs:
-        with self._counting:
+        with self.keeper.lock:
+            self.keeper.ledger()
             numbers = self._numbers(keys)
         return self._revision.partners(keys, numbers, limit, self._tally.steps)
 
@@ -116,15 +139,16 @@ class Detector:
 
     def check(self, group: Group) -> Check:
         group = group.bind(self.declaration.layout, self.declaration.action_space)
-        with self._counting:
-            sample = self._finder.sample()
-        return self._finder.check(sample, group)
+        with self.keeper.lock:
+            finder = self.keeper.ledger().finder
+            sample = finder.sample()
+        return finder.check(sample, group)
 
     def info(self) -> Info:
-        revision, tally = self._revision, self._tally
+        revision = self._revision
         pairs, note = revision.n_pairs, revision.note
-        with self._counting:
-            held = revision.served.pairs.nbytes if revision.served.pairs else 0
+        with self.keeper.lock:
+            tally = self.keeper.ledger().tally
             return Info(
                 name=self.declaration.name,
                 settings=self.declaration.settings,
@@ -133,7 +157,7 @@ class Detector:
                 keys=len(tally.keys),
                 untracked_steps=tally.untracked_steps,
                 counts=len(tally.trails),
-                memory_bytes=tally.nbytes + self._finder.nbytes + held,
+                memory_bytes=self.nbytes,
                 revision=revision.number,
                 refreshed_steps=revision.steps,
                 pairs=pairs,
@@ -143,43 +167,89 @@ class Detector:
                 retractions=self._retractions,
             )
 
-    def _remember(self, writer: str, sequence: int) -> None:
-        self._sequences.pop(writer, None)
-        self._sequences[writer] = sequence
-        if len(self._sequences) > _REMEMBERED_WRITERS:
-            del self._sequences[next(iter(self._sequences))]
+    def reading(self) -> DetectorReading:
+        revision, tally, log, now = self._revision, self._tally, self.keeper.log, time.monotonic()
+        return DetectorReading(
+            name=self.declaration.name,
+            steps=tally.steps,
+            untracked_steps=tally.untracked_steps,
+            keys=len(tally.keys),
+            pairs=revision.n_pairs,
+            group_order=len(revision.group or ()),
+            retractions=self._retractions,
+            refresh_age_seconds=now - self._refreshed_at,
+            refresh_due=self.due,
+            memory_bytes=self.nbytes,
+            log_bytes=log.size if log else 0,
+            idle_seconds=now - self._ingested_at,
+        )
+
+    @property
+    def _tally(self) -> Tally:
+        return self.keeper.latest.tally
+
+    @property
+    def _pairs_due(self) -> bool:
+        seen = self._revision.steps
+        return self._tally.steps - seen >= max(1, min(seen, REFRESH_STEPS), REFRESH_SHARE * seen)
+
+    @property
+    def _reservation(self) -> int:
+        return self._revision.number + _RESERVED_REVISIONS
 
     def _numbers(self, keys: Keys) -> np.ndarray:
         return self._tally.keys.find(keys[0], keys[1] - self.declaration.action_start)
 
-    def _refresh_pairs(self) -> None:
-        declaration, keys = self.declaration, self._tally.keys
-        with self._counting:
-            finish = rules.prepare(declaration, self._tally)
-            steps, observations = self._tally.steps, keys.observations
+    def _find_pairs(self, declaration: Declaration) -> dict[str, Any]:
+        """The fields of a revision that describe pairs."""
+        with self.keeper.changing() as ledger:
+            finish, keys = rules.prepare(declaration, ledger.tally), ledger.tally.keys
+            steps, observations = ledger.tally.steps, keys.observations
             states, actions = keys.parts(slice(None))
-        self._revision = replace(
-            self._revision,
-            observations=observations,
-            states=states,
-            actions=actions + declaration.action_start,
-            number=self._revision.number + 1,
-            steps=steps,
-            served=finish(),
-            serves_images=declaration.settings.rule != "chi",
-        )
+        self.keeper.nbytes = ledger.nbytes
+        return {
+            "observations": observations,
+            "states": states,
+            "actions": actions + declaration.action_start,
+            "steps": steps,
+            "served": finish(),
+            "serves_images": declaration.settings.rule != "chi",
+        }
 
     def _refresh_group(self) -> None:
-        with self._counting:
-            sample, steps = self._finder.snapshot(), self._tally.steps
-        finding, before = self._finder.infer(sample), self._revision
-        self._inferred_steps = steps
-        if before.group and not (finding.group and before.group <= finding.group):
+        with self.keeper.lock:
+            ledger = self.keeper.ledger()
+            steps, finding = ledger.tally.steps, ledger.finder.finding
+            sample = ledger.finder.snapshot() if steps > ledger.inferred_steps else None
+        known, served = finding.group, self._revision.group
+        if sample:
+            finding = ledger.finder.infer(sample)
+            ledger.inferred_steps = steps
+        if finding.group != known:
+            self.keeper.want_snapshot()  # the log alone doesn't say what was retracted
+        if served and not (finding.group and served <= finding.group):
             self._retractions += 1
-        number = before.number + (finding.group != before.group)
-        self._revision = replace(
-            before, number=number, group=finding.group, group_note=finding.reason
+            logs.info("retracted", detector=self.declaration.name, reason=finding.reason)
+            self._note_if_possible()
+        self._publish(
+            finding.group != served, {"group": finding.group, "group_note": finding.reason}
         )
+
+    def _note_if_possible(self) -> None:
+        """A full disk must neither stop reads nor keep a false group in service."""
+        if self.keeper.log:
+            with suppress(StorageError):
+                self.keeper.log.note(self._reservation, self._retractions)
+
+    def _publish(self, is_new: bool, fields: dict[str, Any]) -> None:
+        # The first revision after a restart takes the reserved number, even on a full disk.
+        number, log = self._revision.number + (is_new and not self.returning), self.keeper.log
+        if log and number > self._revision.number and number >= log.head.revision:
+            log.note(self._reservation, self._retractions)
+        revision = replace(self._revision, number=number, **fields)
+        if self._eager:
+            _ = revision.note
+        self._revision, self._refreshed_at = revision, time.monotonic()
 
     def _keep_listed(self, label: str, revision: Revision) -> None:
         now = time.monotonic()

@@ -1,37 +1,54 @@
 """The Backend that holds the counts: it validates each call and passes it to a detector."""
 
-import logging
+import os
 import secrets
 import threading
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from symtrail.backend import Keys, checked_draw, checked_keys, checked_limit
 from symtrail.episodes import Batch, checked_batch
-from symtrail.errors import ConflictError, InvalidInputError, LimitError, NotFoundError
+from symtrail.errors import ConflictError, InvalidInputError, NotFoundError
 from symtrail.group import Check, Group
-from symtrail.settings import CONFIGURABLE, Declaration, Settings, checked_name, checked_settings
+from symtrail.settings import CONFIGURABLE, Declaration, Settings, checked_settings
 from symtrail.spaces import Layout, require_discrete
 from symtrail.values import Info, Pairs, Similarity
+from symtrail_server.catalog import Catalog
+from symtrail_server.chores import Chore
 from symtrail_server.detector import Detector
+from symtrail_server.hosted import Readings
+from symtrail_server.keeper import SNAPSHOT_SECONDS
+from symtrail_server.limits import Limits, require_below, require_reply, require_rows
+from symtrail_server.store.folder import Folder
+from symtrail_server.warmup import warm_up
 
-MAX_REPLY_BYTES = 256 << 20
-_REFRESH_THREADS = 4
-
-logger = logging.getLogger("symtrail")
+_REFRESH_THREADS, _SNAPSHOT_THREADS = 4, 2
 
 
 class Engine:
-    """With `background`, threads refresh what is due. Without it a read does, so runs repeat."""
+    """With `background`, threads refresh what is due. Without it a read does, so runs repeat.
 
-    def __init__(self, *, background: bool = False) -> None:
-        self._detectors: dict[str, Detector] = {}
-        self._lock = threading.Lock()
-        self._refresher = ThreadPoolExecutor(_REFRESH_THREADS, "refresh") if background else None
-        self._scheduled: set[Detector] = set()
+    With `data_dir`, it owns that folder until it is closed, and stores what it is given there.
+    """
+
+    def __init__(
+        self,
+        data_dir: str | os.PathLike | None = None,
+        *,
+        background: bool = False,
+        limits: Limits | None = None,
+        snapshot_seconds: float = SNAPSHOT_SECONDS,
+    ) -> None:
+        self._limits = limits or Limits()
+        self._folder = None if data_dir is None else Folder(data_dir)
+        make = partial(Detector, eager=background, snapshot_seconds=snapshot_seconds)
+        self._detectors = Catalog(self._folder, self._limits.detectors, make)
+        self._ingested_steps, self._totalling = 0, threading.Lock()
+        self._chores = _background_chores() if background else []
 
     def open(
         self,
@@ -40,22 +57,23 @@ class Engine:
         action_space: spaces.Space | None,
         settings: Mapping[str, Any],
     ) -> Declaration:
-        with self._lock:
-            if checked_name(name) not in self._detectors:
-                if observation_space is None or action_space is None:
-                    raise NotFoundError(
-                        f"there is no detector {name!r}; give both spaces to create it"
-                    )
-                declared = Layout(observation_space), require_discrete(action_space)
-                chosen = Settings().changed(settings)
-                declaration = Declaration(name, *declared, chosen, secrets.token_hex(8))
-                self._detectors[name] = Detector(declaration)
-            declaration = self._detectors[name].declaration
-        declaration.require(observation_space, action_space, settings)
-        return declaration
+        def declare() -> Declaration:
+            if observation_space is None or action_space is None:
+                raise NotFoundError(f"there is no detector {name!r}; give both spaces to create it")
+            declared = Layout(observation_space), require_discrete(action_space)
+            declaration = Declaration(
+                name, *declared, Settings().changed(settings), secrets.token_hex(8)
+            )
+            self._require_memory()
+            return declaration
+
+        detector = self._detectors.get_or_create(name, declare)
+        detector.declaration.require(observation_space, action_space, settings)
+        detector.load()
+        return detector.declaration
 
     def configure(self, name: str, settings: Mapping[str, Any]) -> Declaration:
-        detector = self._detector(name)
+        detector = self._detectors[name]
         for fixed in sorted(checked_settings(settings).keys() - CONFIGURABLE):
             raise ConflictError(
                 f"{fixed} is fixed for a detector's life; only {', '.join(CONFIGURABLE)} can change"
@@ -64,26 +82,29 @@ class Engine:
         return detector.declaration
 
     def names(self) -> list[str]:
-        with self._lock:
-            return sorted(self._detectors)
+        return self._detectors.names()
 
     def delete(self, name: str) -> None:
-        with self._lock:
-            self._detector(name)
-            del self._detectors[name]
+        self._detectors.delete(name)
 
     def ingest(self, name: str, batch: Batch) -> None:
-        detector = self._detector(name)
-        detector.ingest(checked_batch(detector.declaration, batch))
-        self._schedule(detector)
+        detector = self._detectors[name]
+        columns = batch.actions, batch.rewards, batch.potentials, batch.lengths
+        _require_size(detector, batch.observations, *columns)
+        batch = checked_batch(detector.declaration, batch)
+        steps = detector.ingest(batch, partial(self._require_room, detector))
+        with self._totalling:
+            self._ingested_steps += steps
+        self._look_after(detector)
 
     def refresh(self, name: str) -> None:
-        self._detector(name).refresh()
+        detector = self._detectors[name]
+        detector.refresh()
+        self._look_after(detector)
 
     def similarity(self, name: str, keys: Keys, partners: Keys) -> Similarity:
-        detector = self._detector(name)
-        keys = checked_keys(detector.declaration, *keys, flat=True)
-        partners = checked_keys(detector.declaration, *partners, "partner_", flat=True)
+        detector = self._detectors[name]
+        keys, partners = _checked(detector, keys), _checked(detector, partners, "partner_")
         if len(keys[1]) != len(partners[1]):
             raise InvalidInputError(
                 f"partner_actions: got {len(partners[1])} for {len(keys[1])} actions"
@@ -96,66 +117,104 @@ class Engine:
     def sample_pairs(self, name: str, count: int, seed: int | None) -> Pairs:
         detector = self._current(name)
         count, seed = checked_draw(count, seed)
-        _require_room(detector, count)
+        require_reply(count, detector.declaration.layout.row_bytes)
         return detector.sample_pairs(count, seed)
 
     def partners(self, name: str, keys: Keys, limit: int) -> Pairs:
         detector = self._current(name)
-        keys, limit = checked_keys(detector.declaration, *keys, flat=True), checked_limit(limit)
-        _require_room(detector, len(keys[1]) * limit)
+        keys, limit = _checked(detector, keys), checked_limit(limit)
+        require_reply(len(keys[1]) * limit, detector.declaration.layout.row_bytes)
         return detector.partners(keys, limit)
 
     def group(self, name: str) -> Group | None:
         return self._current(name).group()
 
     def check(self, name: str, group: Group) -> Check:
-        return self._detector(name).check(group)
+        return self._detectors[name].check(group)
 
     def info(self, name: str) -> Info:
         return self._current(name).info()
 
-    def close(self) -> None:
-        with self._lock:
-            refresher, self._refresher = self._refresher, None
-            self._detectors = {}
-        if refresher:
-            refresher.shutdown(cancel_futures=True)
+    def batches(self, name: str) -> Iterator[Batch]:
+        """Every batch that a stored detector has accepted so far, once each and in order."""
+        log = self._detectors[name].keeper.log
+        if log is None:
+            raise ConflictError(f"detector {name!r} is in memory, where no episodes are kept")
+        return log.batches()
 
-    def _detector(self, name: str) -> Detector:
-        try:
-            return self._detectors[name]
-        except KeyError:
-            raise NotFoundError(f"there is no detector {checked_name(name)!r}") from None
+    def recover(self) -> None:
+        warm_up()
+        self._detectors.recover()
+        for detector in self._detectors.opened():
+            self._look_after(detector)
+
+    def readings(self) -> Readings:
+        opened, folder = self._detectors.opened(), self._folder
+        working = [detector for detector in opened if not detector.keeper.fault]
+        unopened = list(self._detectors.unopened)
+        paths = [detector.keeper.log.path for detector in opened if detector.keeper.log]
+        return Readings(
+            detectors=[detector.reading() for detector in working],
+            unavailable_detectors=len(unopened) + len(opened) - len(working),
+            ingested_steps=self._ingested_steps,
+            store_bytes=sum(map(folder.size_of, paths + unopened)) if folder else 0,
+            disk_free_bytes=folder.free_bytes() if folder else None,
+        )
+
+    def close(self) -> None:
+        for chore in self._chores:
+            chore.close()
+        self._detectors.close()
 
     def _current(self, name: str) -> Detector:
-        detector = self._detector(name)
-        if not self._refresher:
+        detector = self._detectors[name]
+        if detector.returning or not self._chores:
             detector.refresh_if_due()
         return detector
 
-    def _schedule(self, detector: Detector) -> None:
-        with self._lock:
-            if self._refresher and detector not in self._scheduled and detector.due:
-                self._scheduled.add(detector)
-                self._refresher.submit(self._refresh_in_background, detector)
-
-    def _refresh_in_background(self, detector: Detector) -> None:
-        try:
-            detector.refresh_if_due()
-            detector.info()  # counts the pairs, so that the first reader needn't
-        except Exception:
-            logger.exception("refresh of %r failed", detector.declaration.name)
+    def _look_after(self, detector: Detector) -> None:
+        if detector.keeper.fault:
             return
-        finally:
-            with self._lock:
-                self._scheduled.discard(detector)
-        self._schedule(detector)
+        for chore in self._chores:
+            chore.consider(detector)
+        if not self._chores and detector.keeper.snapshot_due:
+            detector.keeper.snapshot()
+
+    def _require_memory(self) -> None:
+        used = sum(detector.keeper.nbytes for detector in self._detectors.opened())
+        require_below(used, self._limits.memory, "all detectors' counts take", "--max-memory")
+
+    def _require_room(self, detector: Detector) -> None:
+        limits, keeper, name = self._limits, detector.keeper, detector.declaration.name
+        what = f"the counts of detector {name!r} take"
+        require_below(keeper.nbytes, limits.detector_memory, what, "--max-detector-memory")
+        if keeper.log:
+            what = f"the log of detector {name!r} holds"
+            require_below(keeper.log.size, limits.log_size, what, "--max-log-size")
+        self._require_memory()
 
 
-def _require_room(detector: Detector, n_pairs: int) -> None:
-    size = n_pairs * (2 * detector.declaration.layout.row_bytes + 32)
-    if size > MAX_REPLY_BYTES:
-        raise LimitError(
-            f"{n_pairs:,} pairs could take {size >> 20:,} MiB, and a reply is limited to "
-            f"{MAX_REPLY_BYTES >> 20} MiB; ask for fewer at a time"
-        )
+def _background_chores() -> list[Chore]:
+    snapshots = Chore(
+        "snapshot",
+        _SNAPSHOT_THREADS,
+        lambda detector: detector.keeper.snapshot_due,
+        lambda detector: detector.keeper.snapshot(),
+    )
+
+    def refresh(detector: Detector) -> None:
+        detector.refresh_if_due()
+        snapshots.consider(detector)
+
+    return [snapshots, Chore("refresh", _REFRESH_THREADS, lambda detector: detector.due, refresh)]
+
+
+def _require_size(detector: Detector, observations: Any, *columns: Any) -> None:
+    layout = detector.declaration.layout
+    rows = max(np.size(observations) // layout.width, *map(np.size, columns))
+    require_rows(rows, layout.row_bytes, "observations")
+
+
+def _checked(detector: Detector, keys: Keys, prefix: str = "") -> Keys:
+    _require_size(detector, *keys)
+    return checked_keys(detector.declaration, *keys, prefix, flat=True)

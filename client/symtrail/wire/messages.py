@@ -28,6 +28,7 @@ def settings_message(settings: Mapping[str, Any]) -> pb.Settings:
 
 def get_settings(message: pb.Settings) -> dict[str, Any]:
     """Only the settings that are set."""
+    tensors.require_few(len(message.observation_quantum), "observation_quantum")
     return {
         field.name: list(value) if field.name == "observation_quantum" else value
         for field, value in message.ListFields()
@@ -70,6 +71,7 @@ def put_batch(message: pb.Episodes, batch: Batch) -> None:
 
 def get_batch(message: pb.Episodes) -> Batch:
     """The batch as it was sent, not yet checked."""
+    tensors.require_few(max(len(message.lengths), len(message.endings)), "lengths or endings")
     return Batch(
         tensors.get(message.observations, "observations"),
         tensors.get(message.actions, "actions"),

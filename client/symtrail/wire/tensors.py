@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from google.protobuf.message import Message
 
-from symtrail.errors import InvalidInputError
+from symtrail.errors import InvalidInputError, LimitError
 from symtrail.v1 import symtrail_pb2 as pb
 
 _SIZED = {"int": (8, 16, 32, 64), "uint": (8, 16, 32, 64), "float": (16, 32, 64)}
@@ -16,6 +16,7 @@ _TYPES = {"bool": np.dtype(bool)} | {
 _NAMES = {dtype: name for name, dtype in _TYPES.items()}  # dtype.name takes a microsecond
 _MAX_AXES = 16
 _MAX_SIZE = 2**40
+MAX_PLAIN_NUMBERS = 1 << 21
 
 
 def put(tensor: pb.Tensor, array: np.ndarray | None, plain: bool = False) -> None:
@@ -25,8 +26,11 @@ def put(tensor: pb.Tensor, array: np.ndarray | None, plain: bool = False) -> Non
     if array.ndim > 1:
         tensor.shape.extend(array.shape)
     if plain:
+        require_few(array.size, "a tensor of the reply")
         tensor.SetInParent()
         tensor.values.extend(array.astype(np.float64).ravel().tolist())
+    elif array.dtype not in _NAMES:
+        raise InvalidInputError(f"numbers of type {array.dtype} can't be sent or stored")
     else:
         tensor.dtype = _NAMES[array.dtype]
         tensor.data = array.tobytes()  # every platform that numba supports is little-endian
@@ -43,6 +47,7 @@ def get(tensor: pb.Tensor, field: str) -> np.ndarray:
         array = np.frombuffer(bytearray(data), np.uint8 if dtype.kind == "b" else dtype)
         array = array.astype(dtype, copy=False)
     else:
+        require_few(len(tensor.values), field)
         array = np.array(tensor.values, np.float64)
     if not shape:
         return array
@@ -55,6 +60,12 @@ def get(tensor: pb.Tensor, field: str) -> np.ndarray:
 def get_optional(message: Message, field: str) -> np.ndarray | None:
     is_set = message.HasField(field)
     return get(getattr(message, field), field) if is_set else None
+
+
+def require_few(count: int, field: str) -> None:
+    """Plain numbers are converted one by one, while every other thread waits."""
+    if count > MAX_PLAIN_NUMBERS:
+        raise LimitError(f"{field} has {count:,} plain numbers; the limit is {MAX_PLAIN_NUMBERS:,}")
 
 
 def dtype_named(name: str, field: str) -> np.dtype:

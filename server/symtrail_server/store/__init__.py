@@ -1,0 +1,1 @@
+"""Detectors on disk. docs/storage.md describes the format."""
