@@ -12,7 +12,7 @@ from gymnasium import spaces
 from symtrail import columns, group_algebra, group_file, group_words
 from symtrail.errors import InvalidInputError
 from symtrail.evidence import Check, Evidence, Verdict
-from symtrail.group_algebra import MAX_ORDER, TOLERANCE
+from symtrail.group_algebra import MAX_ORDER
 from symtrail.spaces import Layout, require_discrete
 
 __all__ = ["MAX_ORDER", "Check", "Evidence", "Group", "Verdict"]
@@ -256,12 +256,17 @@ class Group:
         """Whether this is a subgroup of `other`."""
         if (self.width, self.n_actions) != (other.width, other.n_actions):
             return False
-        where = group_algebra.locate(*map(group_algebra.fingerprints, (self._maps, other._maps)))
-        mine, theirs = (0.0 if group.offsets is None else group.offsets for group in (self, other))
-        gap = mine - np.broadcast_to(theirs, (len(other), self.width))[where]
+        units = group_algebra.units_of(other._maps)
+        prints = (group_algebra.fingerprints(group._maps, units) for group in (self, other))
+        where = group_algebra.locate(*prints)
+        mine, theirs = (
+            np.zeros((len(group), 1)) if group.offsets is None else group.offsets
+            for group in (self, other)
+        )
+        sizes = group_algebra.offset_sizes(other._maps, theirs)
         return bool(
             (where >= 0).all()
-            and (abs(gap) <= TOLERANCE * np.max(np.abs(theirs)) + 1e-12).all()
+            and group_algebra.same_offsets(mine, theirs[where], sizes)
             and np.array_equal(self.action_permutations, other.action_permutations[where])
         )
 

@@ -16,6 +16,7 @@ MAX_BYTES = 1 << 28
 TOLERANCE = 1e-5  # wide enough for generators written in float32
 
 _PROBES = 4
+_BALANCING_ROUNDS = 200
 
 
 def real_array(values: Any, field: str, dimensions: int) -> np.ndarray:
@@ -81,10 +82,36 @@ def identity_like(one_map: np.ndarray) -> np.ndarray:
     return np.eye(len(one_map)) if one_map.ndim == 2 else np.arange(len(one_map))
 
 
-def fingerprints(maps: np.ndarray) -> np.ndarray:
+def units_of(maps: np.ndarray) -> np.ndarray:
+    """Feature scales that even out the matrices, so that no entry is too small to matter."""
+    units = np.ones(maps.shape[1])
+    if maps.ndim == 2:
+        return units
+    weights = (maps**2).sum(axis=0) * (1 - np.eye(len(units)))
+    for _ in range(_BALANCING_ROUNDS):
+        scaled = weights * (units / units[:, None]) ** 2
+        ratios = (scaled.sum(axis=1) + 1e-9) / (scaled.sum(axis=0) + 1e-9)
+        if (abs(np.log(ratios)) < 0.5).all():
+            break
+        units *= ratios**0.125
+    return units
+
+
+def fingerprints(maps: np.ndarray, units: np.ndarray) -> np.ndarray:
     """A few numbers per map, equal for equal maps of either kind."""
-    left, _ = _probes(maps.shape[1])
-    return np.einsum("wp,gwp->gp", left, _moved_probes(maps))
+    left, right = _scaled_probes(units)
+    return np.einsum("wp,gwp->gp", left, _moved(maps, right))
+
+
+def same_offsets(found: np.ndarray, expected: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether offsets agree but for rounding, given each feature's `offset_sizes`."""
+    return bool((abs(found - expected) <= TOLERANCE * sizes + 1e-12 * sizes.max(initial=0)).all())
+
+
+def offset_sizes(maps: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Per feature, the size of the numbers that go into its offsets."""
+    sizes = abs(offsets).max(axis=0)
+    return np.maximum(sizes, (abs(maps) @ sizes).max(axis=0)) if maps.ndim == 3 else sizes
 
 
 def locate(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -99,16 +126,18 @@ def close(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """All products of the generators, the identity first."""
     elements = [(identity_like(maps[0]), np.zeros(offsets.shape[1]), np.arange(actions.shape[1]))]
-    known = fingerprints(elements[0][0][None])
+    units, sizes = units_of(maps), offset_sizes(maps, offsets)
+    known = fingerprints(elements[0][0][None], units)
     for first, first_offset, first_actions in elements:  # grows as products are found
         for then, then_offset, then_actions in zip(maps, offsets, actions, strict=True):
             product = then @ first if maps.ndim == 3 else first[then]
             offset = then @ first_offset + then_offset if maps.ndim == 3 else first_offset
             moved_actions = then_actions[first_actions]
-            fingerprint = fingerprints(product[None])
+            fingerprint = fingerprints(product[None], units)
             index = locate(fingerprint, known)[0]
             if index >= 0:
-                _require_same_offsets(offset, elements[index][1], abs(offsets).max(initial=0))
+                seen = np.maximum(sizes, offset_sizes(product[None], abs(offsets)))
+                _require_same_offsets(offset, elements[index][1], seen)
                 _require_same_actions(moved_actions, elements[index][2])
                 continue
             if len(elements) == MAX_ORDER or abs(fingerprint).max() > 1e30:
@@ -127,8 +156,9 @@ def multiplication_table(maps: np.ndarray, offsets: np.ndarray, actions: np.ndar
     """`table[g, h]`, the index of "h, then g". Raises unless the elements are a group."""
     if (maps[0] != identity_like(maps[0])).any() or offsets[0].any():
         raise InvalidInputError("element 0 must be the identity")
-    left, _ = _probes(maps.shape[1])
-    moved, known = _moved_probes(maps), fingerprints(maps)
+    units, sizes = units_of(maps), offset_sizes(maps, offsets)
+    left, right = _scaled_probes(units)
+    moved, known = _moved(maps, right), fingerprints(maps, units)
     table = np.empty((len(maps), len(maps)), np.int64)
     for g, then in enumerate(maps):
         pulled = then.T @ left if maps.ndim == 3 else left[np.argsort(then)]
@@ -140,7 +170,7 @@ def multiplication_table(maps: np.ndarray, offsets: np.ndarray, actions: np.ndar
             )
         if maps.ndim == 3:
             products = offsets @ then.T + offsets[g]
-            _require_same_offsets(products, offsets[table[g]], abs(offsets).max())
+            _require_same_offsets(products, offsets[table[g]], sizes)
         _require_same_actions(actions[g][actions], actions[table[g]])
     return table
 
@@ -156,8 +186,8 @@ def generating_set(table: np.ndarray) -> list[int]:
     return generators
 
 
-def _require_same_offsets(found: np.ndarray, expected: np.ndarray, scale: float) -> None:
-    if (abs(found - expected) > TOLERANCE * scale).any():
+def _require_same_offsets(found: np.ndarray, expected: np.ndarray, sizes: np.ndarray) -> None:
+    if not same_offsets(found, expected, sizes):
         raise InvalidInputError(
             "the offsets do not form a finite group: some product shifts every observation"
         )
@@ -171,9 +201,13 @@ def _require_same_actions(found: np.ndarray, expected: np.ndarray) -> None:
         )
 
 
-def _moved_probes(maps: np.ndarray) -> np.ndarray:
-    _, right = _probes(maps.shape[1])
-    return maps @ right if maps.ndim == 3 else right[maps]
+def _moved(maps: np.ndarray, probes: np.ndarray) -> np.ndarray:
+    return maps @ probes if maps.ndim == 3 else probes[maps]
+
+
+def _scaled_probes(units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    left, right = _probes(len(units))
+    return left / units[:, None], right * units[:, None]
 
 
 @lru_cache(maxsize=4)

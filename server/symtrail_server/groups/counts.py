@@ -6,21 +6,23 @@ import numpy as np
 from scipy import special
 
 from symtrail_server.groups.frame import Element, StateMap
-from symtrail_server.groups.objection import DOUBT, REJECTION, Objection, Trial, worst
-from symtrail_server.groups.sample import MAX_REWARD_LEVELS
+from symtrail_server.groups.objection import DOUBT, REJECTION, Change, Objection, Trial, worst
+from symtrail_server.groups.sample import MAX_REWARD_LEVELS, RECENT_STEPS
 from symtrail_server.groups.scan import Scan, ranks_within, softened
+from symtrail_server.groups.tallies import Law, Tally, split_digits
 from symtrail_server.groups.transitions import Transitions
 
 MIN_PAIRS = 100
-MIN_NOISY_PAIRS = 600
+MIN_NOISY_PAIRS = 1000
 MIN_COVERAGE = 0.85  # of the seen state-action pairs, the share whose image was seen too
 LARGE_TASK_KEYS = 1000  # so many matches stand in for full coverage, if they are a fair share
-LARGE_TASK_COVERAGE = 0.25
+LARGE_TASK_COVERAGE = 0.1
+MAX_UNSEEN_SHARE = 0.05  # of steps, whose state has an image that was never seen
 MIN_EVENTS = 8
 
 _DOUBT_DIGITS, _REJECTION_DIGITS = 1.5, 6.0  # −log10 of a p-value, corrected for many tests
-_MIN_REPEATS = 50
-_PROBES = 256
+_MIN_REPEATS, _MIN_REPEATS_BEFORE_CHANGE = 50, 400
+_PROBES = 384
 
 
 class CountTests:
@@ -33,14 +35,15 @@ class CountTests:
         self._n_actions, self._n_states = data.frame.n_actions, len(data.states) + 1
         self._keys = self._key(data.source, data.actions)
         self._moves = self._move(self._keys, data.target)
-        self._key_counts = _Tally(self._keys[: data.fair])
-        self._move_counts = _Tally(self._moves[: data.fair])
+        self._key_counts = Tally(self._keys[: data.fair])
+        self._move_counts = Tally(self._moves[: data.fair])
         self._payoffs = 2 * data.reward_levels + data.terminated
-        self._fixed = {
-            "the next observation": _is_function(self._keys, data.target),
-            "the reward": _is_function(self._moves, data.reward_levels),
-            "termination": _is_function(self._moves, data.terminated),
-        }
+        self._laws = [
+            Law("the next observation", self._keys, data.target, data.time),
+            Law("the reward", self._moves, data.reward_levels, data.time),
+            Law("termination", self._moves, data.terminated, data.time),
+        ]
+        self._suspects = np.zeros(len(data.time), bool)
         self._probes = np.random.default_rng(0).permutation(data.fair)[:_PROBES]
 
     def action_costs(self, state_map: StateMap) -> np.ndarray | None:
@@ -65,10 +68,7 @@ class CountTests:
 
     def trial(self, element: Element) -> Trial:
         data = self.data
-        images = data.find(element.states(data.states))
-        keys = self._key(images[data.source], element.actions[data.actions])
-        targets = images[data.target]
-        moves = self._move(keys, targets)
+        keys, moves, targets = self._images(element)
         real, mapped = _pair_off(self._keys[: data.fair], keys[: data.fair])
         objections = list(self._contradictions(keys, moves, targets))
         if len(real):
@@ -79,7 +79,36 @@ class CountTests:
             scan = Scan(data, real, mapped, data.coordinates[data.source[real]])
             scores = scan.lean(softened(differences, data.outcome_resolution))
             objections.append(scan.objection(scores, "differs on average"))
-        return Trial(worst(objections), len(real), self._missing(keys, moves, mapped))
+        missing = self._missing(keys, mapped), self._missing_event(moves)
+        return Trial(worst(objections), len(real), *missing)
+
+    def suspect(self, element: Element) -> None:
+        """Notes the steps that contradict a retracted element; others must be tried on them too."""
+        keys, moves, targets = self._images(element)
+        for law, images in zip(self._laws, self._law_images(keys, moves, targets), strict=True):
+            if law.holds:
+                self._suspects |= law.contradictions(*images)
+
+    def change(self) -> Change | None:
+        """An outcome that had never varied between repeats, and lately has."""
+        latest = self.data.time.max() - RECENT_STEPS
+        for law in self._laws:
+            lately = not law.holds and law.held_until > latest
+            if lately and law.repeats >= _MIN_REPEATS_BEFORE_CHANGE:
+                return Change(law.name, law.held_until)
+        return None
+
+    def _images(self, element: Element) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The key, move and next state of each step's image."""
+        data = self.data
+        states = data.find(element.states(data.states))
+        keys = self._key(states[data.source], element.actions[data.actions])
+        return keys, self._move(keys, states[data.target]), states[data.target]
+
+    def _law_images(
+        self, keys: np.ndarray, moves: np.ndarray, targets: np.ndarray
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(keys, targets), (moves, self.data.reward_levels), (moves, self.data.terminated)]
 
     def _key(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return states * self._n_actions + actions  # negative for a state never seen
@@ -91,35 +120,26 @@ class CountTests:
         self, keys: np.ndarray, moves: np.ndarray, targets: np.ndarray
     ) -> Iterator[Objection]:
         """An outcome that has never varied between repeats needs one counterexample only."""
-        data = self.data
-        for name, causes, mapped_causes, effects, mapped_effects in (
-            ("the next observation", self._keys, keys, data.target, targets),
-            ("the reward", self._moves, moves, data.reward_levels, data.reward_levels),
-            ("termination", self._moves, moves, data.terminated, data.terminated),
-        ):
-            if not self._fixed[name]:
-                continue
-            tally = _Tally(causes)
-            index, seen = tally.locate(mapped_causes)
-            if (seen & (effects[tally.first[index]] != mapped_effects)).any():
-                sure = len(causes) - len(tally.values) >= _MIN_REPEATS
-                yield Objection(2 * REJECTION if sure else DOUBT, f"{name} differs at some step")
+        for law, images in zip(self._laws, self._law_images(keys, moves, targets), strict=True):
+            if law.holds and law.contradictions(*images).any():
+                level = 2 * REJECTION if law.repeats >= _MIN_REPEATS else DOUBT
+                yield Objection(level, f"{law.name} differs at some step")
 
     def _frequencies(self, keys: np.ndarray, moves: np.ndarray) -> Iterator[Objection]:
         """For each key and outcome, whether it is as frequent as at the key's image."""
         fair, payoffs = self.data.fair, self._payoffs[: self.data.fair]
-        visits, mapped_visits = self._key_counts(keys), _Tally(keys)(keys)
+        visits, mapped_visits = self._key_counts(keys), Tally(keys)(keys)
         outcomes = [("the next observation", self._moves[:fair], moves)]
         if self.data.reward_levels.max() < 8 * MAX_REWARD_LEVELS:
             kinds = payoffs.max() + 1
             codes = (self._keys[:fair] * kinds + payoffs, keys * kinds + payoffs)
             outcomes.append(("the reward or termination", *codes))
         for name, real, mapped in outcomes:
-            tally = _Tally(mapped)
+            tally = Tally(mapped)
             steps = tally.first[visits[tally.first] > 0]
-            digits = _split_digits(
+            digits = split_digits(
                 tally(mapped[steps]),
-                _Tally(real)(mapped[steps]),
+                Tally(real)(mapped[steps]),
                 mapped_visits[steps],
                 visits[steps],
             )
@@ -138,9 +158,9 @@ class CountTests:
         if unseen >= 4:
             yield Objection(DOUBT, "the image of some state cannot be reached")
 
-    def _missing(self, keys: np.ndarray, moves: np.ndarray, mapped: np.ndarray) -> str | None:
+    def _missing(self, keys: np.ndarray, mapped: np.ndarray) -> str | None:
         data = self.data
-        needed = MIN_PAIRS if all(self._fixed.values()) else MIN_NOISY_PAIRS
+        needed = MIN_PAIRS if all(law.holds for law in self._laws) else MIN_NOISY_PAIRS
         if len(mapped) < needed:
             return f"only {len(mapped)} of the {needed} steps needed have an image to compare"
         if len(np.unique(data.actions[mapped])) < self._n_actions:
@@ -149,35 +169,19 @@ class CountTests:
         enough = LARGE_TASK_COVERAGE if matched.sum() >= LARGE_TASK_KEYS else MIN_COVERAGE
         if matched.mean() < enough:
             return f"only {matched.mean():.0%} of the state-action pairs have had their image tried"
-        compared = _Tally(self._moves)(moves) > 0
-        for event in data.events:
-            if compared[event.steps].sum() < min(MIN_EVENTS, event.steps.sum()):
-                return f"too few steps with {event.name} have had their image tried"
+        if enough == MIN_COVERAGE and (keys < 0).mean() > MAX_UNSEEN_SHARE:
+            return f"{(keys < 0).mean():.0%} of the steps map to states that were never seen"
         return None
 
-
-class _Tally:
-    """How often each integer occurs."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        self.values, self.first, self._inverse, self._counts = np.unique_all(values)
-
-    def locate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        index = np.minimum(np.searchsorted(self.values, values), len(self.values) - 1)
-        return index, self.values[index] == values
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        index, seen = self.locate(values)
-        return self._counts[index] * seen
-
-    def mean(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-        sums = np.bincount(self._inverse, weights[: len(self._inverse)])
-        return (sums / self._counts)[self.locate(values)[0]]
-
-
-def _is_function(causes: np.ndarray, effects: np.ndarray) -> bool:
-    _, first, inverse = np.unique(causes, return_index=True, return_inverse=True)
-    return bool((effects == effects[first][inverse]).all())
+    def _missing_event(self, moves: np.ndarray) -> str | None:
+        compared = Tally(self._moves)(moves) > 0
+        if not compared[self._suspects].all():
+            return "the steps that led to a retraction have not had their image tried"
+        for event in self.data.events:
+            needed = min(MIN_EVENTS, event.steps.sum()) * event.needs_evidence
+            if compared[event.steps].sum() < needed:
+                return f"too few steps with {event.name} have had their image tried"
+        return None
 
 
 def _pair_off(real: np.ndarray, mapped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -189,22 +193,6 @@ def _pair_off(real: np.ndarray, mapped: np.ndarray) -> tuple[np.ndarray, np.ndar
     ]
     _, ours, theirs = np.intersect1d(*codes, assume_unique=True, return_indices=True)
     return ours, theirs
-
-
-def _split_digits(
-    hits: np.ndarray, other_hits: np.ndarray, trials: np.ndarray, other_trials: np.ndarray
-) -> np.ndarray:
-    """−log10 of Fisher's exact p-value for two rates, bounded by a geometric series."""
-    larger = hits * other_trials >= other_hits * trials
-    a, b = np.where(larger, hits, other_hits), np.where(larger, other_hits, hits)
-    m, n = np.where(larger, trials, other_trials), np.where(larger, other_trials, trials)
-    log_chance = _log_choose(m, a) + _log_choose(n, b) - _log_choose(m + n, a + b)
-    ratio = (m - a) * b / ((a + 1) * (n - b + 1))
-    return (np.log1p(-ratio) - log_chance) / np.log(10)
-
-
-def _log_choose(n: np.ndarray, k: np.ndarray) -> np.ndarray:
-    return -special.betaln(n - k + 1, k + 1) - np.log(n + 1)
 
 
 def _corrected(digits: np.ndarray, reason: str) -> Objection:

@@ -1,19 +1,23 @@
 """Tests rare events in continuous spaces, where an average over all steps would hide them."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import special
-from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from symtrail_server.groups.limits import LimitTests
 from symtrail_server.groups.objection import Objection
 from symtrail_server.groups.transitions import BLOCK_STEPS, MANY_EVENTS, Event, Transitions
 
-_MAX_ECHOES = 128
-_NEIGHBOURS = 2 * BLOCK_STEPS + 2  # enough to reach beyond a step's own stretch of its episode
-_FRONTIER = 0.85  # the quantile of emptiness beyond which a place counts as unexplored
-_DOUBT_DIGITS, _REJECTION_DIGITS = 1.0, 4.0
+MIN_ECHOES = 4
+
+_MAX_PLACES = 48
+_FURTHER = 4  # an echo may have this many times as many steps in between
+_ECHO_RATE = 0.6  # under a true symmetry it is nearer 0.8
+_NEIGHBOURS = 32
+_FRONTIER = 0.95  # the quantile of emptiness beyond which a place counts as unexplored
+_EXTREME = 0.03  # the share of steps that may lie further out than an event
+_UNVISITED = 0.7  # standard deviations from the nearest step
+_DOUBT_DIGITS, _REJECTION_DIGITS = 1.0, 5.0
 
 
 class EventTests:
@@ -23,10 +27,10 @@ class EventTests:
         self._data = data
         self._points = data.coordinates[data.target] / data.spread
         self._limits = {event: LimitTests(data, event) for event in data.events}
-        self._neighbours = {
-            event: self._find_neighbours(event)
+        self._echoes = {
+            event: _Echoes(data, event, self._points)
             for event, limits in self._limits.items()
-            if not limits.explains_event
+            if not limits.explains_event or event.steps.sum() < MANY_EVENTS
         }
 
     def run(self, coordinates: np.ndarray) -> tuple[list[Objection], str | None]:
@@ -37,53 +41,73 @@ class EventTests:
         for event, limits in self._limits.items():
             overstepped, known = limits.run(coordinates)
             objections += overstepped
-            if not limits.explains_event:
-                objection, known = self._echoes(event, images)
+            if event in self._echoes:
+                objection, echoed = self._echoes[event].run(images)
                 objections.append(objection)
-                known = known or self._at_frontier(event, images)
-            if not known:
+                known = known or echoed
+            if event.needs_evidence and not known:
                 missing = f"{event.name} has not been seen at the images of the places where it was"
         return objections, missing
 
-    def _echoes(self, event: Event, images: np.ndarray) -> tuple[Objection, bool]:
-        """If events lie next to other events, so must their images. Also whether they do."""
-        steps, distance, neighbours = self._neighbours[event]
-        clustered = event.steps[neighbours]
-        image_distance, image_neighbours = self._tree.query(images[steps], eps=0.2)
-        echoed = event.steps[image_neighbours]
-        comparable = image_distance <= 1.5 * distance
-        # Half the rate allows for a policy that comes closer to the event on one side.
-        chance = special.bdtr(echoed[comparable].sum(), comparable.sum(), clustered.mean() / 2)
-        reason = f"{event.name} happens in some places but not at their images"
+
+class _Echoes:
+    """If events lie close to other events, then so must their images.
+
+    Closeness is the number of steps that lie nearer than the nearest event, so it doesn't depend
+    on how densely a region was explored.
+    """
+
+    def __init__(self, data: Transitions, event: Event, points: np.ndarray) -> None:
+        self._event, self._points = event, points
+        steps = np.flatnonzero(event.steps)
+        self._steps = steps[np.unique(data.blocks[steps], return_index=True)[1]][-_MAX_PLACES:]
+        self._same_visit = abs(data.time[self._steps, None] - data.time) <= 2 * BLOCK_STEPS
+        self._radius, self._between = self._nearest_event(self._distances(points))
+
+    def run(self, images: np.ndarray) -> tuple[Objection, bool]:
+        """The objection, and whether there is evidence enough."""
+        distances = self._distances(images)
+        echoed = self._nearest_event(distances)[1] <= _FURTHER * (self._between + 1)
+        echoed &= np.isfinite(self._radius[:, 0])
+        # An event is missed only where the agent has been about as often as around the original.
+        tried = (distances <= self._radius).sum(axis=1) > np.maximum(self._between / 2, 1)
+        tried &= np.isfinite(self._radius[:, 0])
+        chance = special.bdtr(echoed[tried].sum(), tried.sum(), _ECHO_RATE)
+        reason = f"{self._event.name} happens in some places but not at their images"
         digits = -np.log10(chance + 1e-300)
-        strikes_anywhere = len(steps) >= MANY_EVENTS and clustered.sum() < 2
-        return (
-            Objection.graded(digits, _DOUBT_DIGITS, _REJECTION_DIGITS, reason),
-            bool(echoed.sum() >= 2 or strikes_anywhere),
+        known = echoed.sum() >= max(MIN_ECHOES, len(echoed) / 2) or (
+            self._at_frontier(distances) and self._at_invariant_extreme(images)
+        )
+        return Objection.graded(digits, _DOUBT_DIGITS, _REJECTION_DIGITS, reason), bool(known)
+
+    def _distances(self, points: np.ndarray) -> np.ndarray:
+        return np.where(self._same_visit, np.inf, cdist(points[self._steps], self._points))
+
+    def _nearest_event(self, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        radius = distances[:, self._event.steps].min(axis=1, keepdims=True)
+        return radius, (distances < radius).sum(axis=1)
+
+    def _at_frontier(self, distances: np.ndarray) -> bool:
+        """Whether a few events' images lie where the agent has not been, and so couldn't show."""
+        if len(distances) >= MANY_EVENTS:
+            return False
+        usual = cdist(self._points[:: max(len(self._points) // 64, 1)], self._points)
+        typical, emptiness = (
+            np.partition(values, _NEIGHBOURS, axis=1)[:, _NEIGHBOURS]
+            for values in (usual, distances)
+        )
+        return bool(
+            np.median(emptiness) > np.quantile(typical, _FRONTIER)
+            and np.median(distances.min(axis=1)) > _UNVISITED
         )
 
-    def _find_neighbours(self, event: Event) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Some of the event's steps, each with the nearest step from another time."""
-        data = self._data
-        steps = np.flatnonzero(event.steps)
-        steps = steps[np.unique(data.blocks[steps], return_index=True)[1]][-_MAX_ECHOES:]
-        count = min(_NEIGHBOURS, len(self._points))
-        distances, indices = self._tree.query(self._points[steps], count, eps=0.2)
-        apart = (abs(data.time[indices] - data.time[steps, None]) > BLOCK_STEPS).argmax(axis=1)
-        rows = np.arange(len(steps))
-        return steps, distances[rows, apart], indices[rows, apart]
+    def _at_invariant_extreme(self, images: np.ndarray) -> bool:
+        """Whether something that the element preserves, such as height, could explain the events.
 
-    def _at_frontier(self, event: Event, images: np.ndarray) -> bool:
-        """Whether a few events' images lie where the agent has hardly been, and so couldn't show."""
-        if event.steps.sum() >= MANY_EVENTS:
-            return False
-        usual = self._points[:: max(len(self._points) // 256, 1)]
-        typical = np.quantile(self._emptiness(usual), _FRONTIER)
-        return bool(np.median(self._emptiness(images[event.steps])) > typical)
-
-    def _emptiness(self, points: np.ndarray) -> np.ndarray:
-        return self._tree.query(points, [min(2 * _NEIGHBOURS, len(self._points))], eps=0.2)[0]
-
-    @cached_property
-    def _tree(self) -> KDTree:
-        return KDTree(self._points)
+        Otherwise they may well be a goal on one side only.
+        """
+        preserved = self._points + images
+        at_events = np.median(preserved[self._steps], axis=0)
+        low, high = np.quantile(preserved, [_EXTREME, 1 - _EXTREME], axis=0)
+        margin = 1e-3  # of a standard deviation, for what is 0 but for rounding
+        return bool(((at_events < low - margin) | (at_events > high + margin)).any())

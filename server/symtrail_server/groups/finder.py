@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MIN_STEPS = 200
 RETEST_STEPS = 400
-BAR_GROWTH = 3  # a retracted element may return once the run is this many times as long
+BAR_GROWTH = 2  # a retracted element may return once the run is this many times as long
 
 _ALARM_STEPS = 50  # the least gap between retests that a record reward triggers
 _SEARCH_WANTED = -1
@@ -42,6 +42,8 @@ class _Memory:
 
     finding: Finding
     searched: int = 0
+    hopeful: bool = False
+    valid_from: int = 0
     barred: tuple[tuple[Group, int], ...] = ()
 
 
@@ -58,7 +60,7 @@ class GroupFinder:
         self._sampler = Sampler(layout, max_bytes)
         self._memory = _Memory(Finding(None, self._obstacle or _TOO_FEW))
         self._sampled_at = 0
-        self._next_search = MIN_STEPS
+        self._searched_at = 0
         self._varied_at = 0
         self._alarmed = False
 
@@ -82,7 +84,22 @@ class GroupFinder:
 
     @property
     def _search_due(self) -> bool:
-        return self._sampler.steps >= self._next_search or self._memory.searched == _SEARCH_WANTED
+        """Searches grow rarer as the run grows, counted from when there was something to learn."""
+        memory, sampler, last = self._memory, self._sampler, self._searched_at
+        if sampler.steps < MIN_STEPS:
+            return False
+        if not last or memory.searched == _SEARCH_WANTED:
+            return True
+        if memory.hopeful and sampler.varied:
+            growth = 0.25
+        else:
+            growth = 0.5 if sampler.varied and not memory.finding.group else 1.0
+        gap = max(
+            growth * (last - max(self._varied_at, memory.valid_from)),
+            MIN_STEPS / 2,
+            min(last / 50, 500),
+        )
+        return sampler.steps >= last + gap
 
     def observe(
         self,
@@ -100,7 +117,7 @@ class GroupFinder:
         sampler.add(observations, step_rows, actions, rewards, terminated)
         if sampler.varied and not varied:
             self._varied_at = sampler.steps - len(actions)
-            self._next_search = max(sampler.steps, MIN_STEPS)
+            self._searched_at = 0
         elif varied:
             self._alarmed |= sampler.reward_range[1] - sampler.reward_range[0] > 1.1 * (high - low)
 
@@ -112,11 +129,8 @@ class GroupFinder:
         """A sample for `infer`, which resets `due`. Taken early, it asks for a full search."""
         steps = self._sampler.steps
         sample = self._sampler.sample(search=self._search_due or not self.due)
-        if steps >= self._next_search:
-            age = steps - self._varied_at
-            settled = self.finding.group is not None or not sample.varied
-            growth = 1.0 if settled else 0.3 if age < 2000 else 0.5
-            self._next_search = steps + max(int(growth * age), MIN_STEPS // 2, steps // 50)
+        if sample.search and steps >= MIN_STEPS:
+            self._searched_at = steps
         self._sampled_at, self._alarmed = steps, False
         return sample
 
@@ -125,39 +139,31 @@ class GroupFinder:
         memory = self._memory
         if sample.steps < MIN_STEPS or sample.steps == memory.searched:
             return memory.finding
-        group = memory.finding.group
-        barred = [entry for entry in memory.barred if sample.steps < entry[1]]
-        judge = self._judge(sample)
-        trials = judge.trials(group, group.generators) if group else {}
-        broken = [g for g, trial in trials.items() if trial.rejected]
-        reason = ""
-        if group and broken:
-            reason = f"retracted ({group.describe(broken[0])}): {trials[broken[0]].reason}"
-            until = BAR_GROWTH * sample.steps
-            barred += [(generated([Element.of(group, g)]), until) for g in broken]
-            group = None
-        if sample.search:
-            group, failure = judge.search(group, [cycle for cycle, _ in barred])
-            # What was retracted stays the most useful thing to say for as long as it is barred.
-            reason = reason or (barred and memory.finding.reason) or failure
-        # A retest's small sample cannot show which part of a broken group remains.
-        searched = sample.steps if sample.search else _SEARCH_WANTED if broken else memory.searched
-        if group is None:
-            finding = Finding(None, reason)
-        elif not sample.varied:
-            finding = Finding(None, f"a candidate ({group}) is withheld: {_NEVER_VARIED}")
-        else:
+        if sample.steps < memory.valid_from + MIN_STEPS:
+            self._memory = replace(memory, searched=sample.steps)
+            return memory.finding
+        memory = replace(memory, barred=tuple(b for b in memory.barred if sample.steps < b[1]))
+        judge = self._judge(sample, quick=not sample.search)
+        # A quick retest only raises the alarm; all of the sample decides.
+        if not sample.search and _is_alarming(judge, memory.finding.group):
+            judge = self._judge(sample)
+            memory = _retested(memory, judge, sample)
+        elif sample.search:
+            memory = _retested(memory, judge, sample)
+        if sample.search and memory.valid_from == self._memory.valid_from:
+            memory = _extended(memory, judge, sample)
+        if group := memory.finding.group:
             evidence = judge.evidence(list(judge.trials(group, group.generators).values()))
-            finding = Finding(group.with_evidence(evidence), "")
-        self._memory = _Memory(finding, searched, tuple(barred))
-        return finding
+            memory = replace(memory, finding=Finding(group.with_evidence(evidence), ""))
+        self._memory = memory
+        return memory.finding
 
     def check(self, sample: Sample, group: Group) -> Check:
         """Tests a declared group. Raises if it does not fit the spaces."""
         group = group.bind(self._frame.layout, spaces.Discrete(self._frame.n_actions))
         if len(group) == 1:
             return Check(Verdict.ACCEPTED, "the identity is a symmetry of every task")
-        if sample.steps < MIN_STEPS:
+        if sample.steps < self._memory.valid_from + MIN_STEPS:
             return Check(Verdict.UNDECIDED, self._obstacle or _TOO_FEW)
         judge = self._judge(sample)
         elements = {*group.generators, *range(1, min(len(group), _MAX_CHECKED_ELEMENTS))}
@@ -183,8 +189,10 @@ class GroupFinder:
             "reason": memory.finding.reason,
             "evidence": asdict(confirmed.evidence) if confirmed and confirmed.evidence else None,
             "searched": memory.searched,
+            "hopeful": memory.hopeful,
+            "valid_from": memory.valid_from,
             "barred_until": [until for _, until in memory.barred],
-            "schedule": [self._sampled_at, self._next_search, self._varied_at, self._alarmed],
+            "schedule": [self._sampled_at, self._searched_at, self._varied_at, self._alarmed],
         }
         return {
             **self._sampler.state(),
@@ -213,13 +221,52 @@ class GroupFinder:
             ends = header["barred_until"]
             barred = tuple((stored(f"barred{index}"), until) for index, until in enumerate(ends))
             self._sampler.restore(state)
-            self._sampled_at, self._next_search, self._varied_at, self._alarmed = header["schedule"]
+            self._sampled_at, self._searched_at, self._varied_at, self._alarmed = header["schedule"]
         except (LookupError, ValueError, TypeError) as error:
             raise InvalidInputError(f"not a group finder's state: {error!r}") from None
-        self._memory = _Memory(finding, header["searched"], barred)
+        self._memory = _Memory(
+            finding, header["searched"], header["hopeful"], header["valid_from"], barred
+        )
 
-    def _judge(self, sample: Sample) -> "Judge":
+    def _judge(self, sample: Sample, quick: bool = False) -> "Judge":
         # SciPy takes a while to load, and many detectors never need it.
         from symtrail_server.groups.judge import Judge
 
-        return Judge(self._frame, sample)
+        return Judge(self._frame, sample.since(self._memory.valid_from), quick)
+
+
+def _is_alarming(judge: "Judge", group: Group | None) -> bool:
+    trials = judge.trials(group, group.generators).values() if group else ()
+    return any(trial.rejected for trial in trials) or judge.change() is not None
+
+
+def _retested(memory: _Memory, judge: "Judge", sample: Sample) -> _Memory:
+    group = memory.finding.group
+    if group is None:
+        return memory
+    # Searches and alarms are few, so they can afford a lower bar than the many retests.
+    trials = judge.trials(group, group.generators)
+    broken = {g: trial for g, trial in trials.items() if trial.refuted}
+    change = judge.change()
+    if change:
+        memory = replace(memory, valid_from=change.step)
+        reason = f"retracted: {change.outcome} contradicts earlier steps, so testing starts anew"
+    elif broken:
+        g, trial = next(iter(broken.items()))
+        until = BAR_GROWTH * sample.steps
+        barred = [(generated([Element.of(group, h)]), until) for h in broken]
+        memory = replace(memory, barred=(*memory.barred, *barred))
+        reason = f"retracted ({group.describe(g)}): {trial.worst.reason}"
+    else:
+        return memory
+    # The next search shows which part of the group remains.
+    return replace(memory, finding=Finding(None, reason), searched=_SEARCH_WANTED, hopeful=True)
+
+
+def _extended(memory: _Memory, judge: "Judge", sample: Sample) -> _Memory:
+    group, reason, hopeful = judge.search(memory.finding.group, [part for part, _ in memory.barred])
+    if group and not sample.varied:
+        group, reason = None, f"a candidate ({group}) is withheld: {_NEVER_VARIED}"
+    elif memory.barred:  # a retraction stays the most useful thing to report
+        reason = memory.finding.reason or reason
+    return replace(memory, finding=Finding(group, reason), searched=sample.steps, hopeful=hopeful)

@@ -1,5 +1,7 @@
 """Tests elements and groups on one sample, and searches it for the largest group that passes."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
@@ -7,33 +9,43 @@ from symtrail.errors import InvalidInputError, LimitError
 from symtrail.group import Evidence, Group
 from symtrail_server.groups.counts import CountTests
 from symtrail_server.groups.frame import Element, Frame, StateMap, generated
-from symtrail_server.groups.objection import Trial
+from symtrail_server.groups.objection import Change, Trial
 from symtrail_server.groups.proposals import propose
 from symtrail_server.groups.regression import RegressionTests
-from symtrail_server.groups.sample import Sample
+from symtrail_server.groups.sample import QUICK_STEPS, Sample
 from symtrail_server.groups.transitions import Transitions
 
 MAX_FOUND_ORDER = 128
 
-_REPEATING = 0.5  # the share of steps from repeated states above which counts are compared
 _COUNTED_STEPS, _FITTED_STEPS = 16_384, 4096
 _MAX_FAILURES = 4
-_MAX_PRODUCTS_TESTED = 6
+_MAX_PRODUCTS_TESTED = 7
+
+
+class Search(NamedTuple):
+    """What passed, why the best other candidate didn't, and whether more steps may change that."""
+
+    group: Group | None
+    reason: str
+    hopeful: bool
 
 
 class Judge:
     """Counts outcomes where observations repeat, and pairs nearby steps where they don't."""
 
-    def __init__(self, frame: Frame, sample: Sample) -> None:
+    def __init__(self, frame: Frame, sample: Sample, quick: bool = False) -> None:
         self._frame, self._sample = frame, sample
         self._trials: dict[bytes, Trial] = {}
         self._tests: CountTests | RegressionTests
         # A few moments cannot vouch for a whole image, so images are always counted.
-        data = None if frame.images else Transitions(frame, sample, _FITTED_STEPS)
-        if data and data.repeat_share < _REPEATING:
+        fitted, counted = (QUICK_STEPS, QUICK_STEPS) if quick else (_FITTED_STEPS, _COUNTED_STEPS)
+        data = None if frame.images else Transitions(frame, sample, fitted)
+        if data and not data.repeats:
             self._tests = RegressionTests(data, sample)
+        elif data and (quick or len(sample.spread) <= fitted):
+            self._tests = CountTests(data)
         else:
-            self._tests = CountTests(Transitions(frame, sample, _COUNTED_STEPS))
+            self._tests = CountTests(Transitions(frame, sample, counted))
 
     def trial(self, element: Element) -> Trial:
         name = element.states.linear.tobytes() + element.actions.tobytes()
@@ -44,6 +56,9 @@ class Judge:
     def trials(self, group: Group, elements: list[int]) -> dict[int, Trial]:
         return {g: self.trial(Element.of(group, g)) for g in elements}
 
+    def change(self) -> Change | None:
+        return self._tests.change()
+
     def evidence(self, trials: list[Trial]) -> Evidence:
         return Evidence(
             self._tests.method,
@@ -52,13 +67,19 @@ class Judge:
             max(trial.worst.level for trial in trials),
         )
 
-    def search(self, known: Group | None, barred: list[Group]) -> tuple[Group | None, str]:
-        """Extends `known` by every element that passes. Also says why the best other one failed."""
+    def search(self, known: Group | None, barred: list[Group]) -> Search:
+        """Extends `known` by every element that passes, and that implies none of `barred`."""
         generators = [Element.of(known, g) for g in known.generators] if known else []
         group, failures, refuted = known, [], list(barred)
+        for part in barred:
+            self._tests.suspect(Element.of(part, 1))
+        waiting: list[np.ndarray] = []
         for element in self._candidates():
             if len(failures) == _MAX_FAILURES:
                 break
+            # A better rival for the same actions may yet prove to be the true one.
+            if any(np.array_equal(element.actions, actions) for actions in waiting):
+                continue
             try:
                 alone = generated([element])
                 if group and alone <= group:
@@ -69,13 +90,16 @@ class Judge:
             if len(larger) > MAX_FOUND_ORDER or any(part <= larger for part in refuted):
                 continue
             problem = self._problem(element, larger)
-            if self.trial(element).doubted:
+            if self.trial(element).refuted:
                 refuted.append(alone)
+            elif problem:
+                waiting.append(element.actions)
             if problem:
                 failures.append(f"the best candidate ({alone.describe(1)}) is withheld: {problem}")
             else:
                 group, generators = larger, [*generators, element]
-        return group, failures[0] if failures else "no candidate maps the steps onto similar steps"
+        reason = failures[0] if failures else "no candidate maps the steps onto similar steps"
+        return Search(group, reason, bool(waiting))
 
     def _problem(self, element: Element, larger: Group) -> str | None:
         trial = self.trial(element)
@@ -84,7 +108,7 @@ class Judge:
         # Products reach other parts of the data, where they may expose their factors.
         for g in range(1, len(larger))[-_MAX_PRODUCTS_TESTED:]:
             trial = self.trial(Element.of(larger, g))
-            if trial.doubted:
+            if trial.refuted or trial.missing_event:
                 return f"it implies another ({larger.describe(g)}), for which {trial.reason}"
         return None
 

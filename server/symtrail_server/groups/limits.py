@@ -37,9 +37,9 @@ class LimitTests:
         self._limits = self._find(np.ones(len(data.time), bool), expected=True)
         self.explains_event = bool(self._limits)
         for length in () if self._limits else _WINDOWS:
-            window = data.time > data.time.max() - length
+            window = data.ages < length
             # Limits in a short window may be chance, unless they held before or the event is new.
-            earlier = data.time <= data.time.max() - _WINDOWS[-1]
+            earlier = data.ages >= _WINDOWS[-1]
             count = event.steps[earlier].sum()
             had_limits = count >= MANY_EVENTS and bool(self._find(earlier, expected=False))
             if earlier.any() and (had_limits or not count):
@@ -50,7 +50,9 @@ class LimitTests:
         if not self._limits:
             return [], False
         images = self._columns_of(coordinates)
-        return list(self._objections(images)), bool(self._is_mirrored(self._limits[0], images))
+        enough = self._event.steps.sum() >= _EVENTS_PER_LIMIT * len(self._limits)
+        known = self.explains_event and enough and self._is_mirrored(self._limits[0], images)
+        return list(self._objections(images)), bool(known)
 
     def _columns_of(self, coordinates: np.ndarray) -> np.ndarray:
         ends = np.hstack([coordinates[self._data.target], coordinates[self._data.source]])

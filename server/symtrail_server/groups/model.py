@@ -67,7 +67,7 @@ class Model:
     def _design(self, powers: np.ndarray, actions: np.ndarray) -> np.ndarray:
         own = np.zeros((len(powers), self._n_actions, self._own_terms))
         own[np.arange(len(powers)), actions] = powers[:, : self._own_terms]
-        return np.hstack([powers, own.reshape(len(powers), -1)])
+        return np.hstack([powers, own.reshape(len(powers), self._n_actions * self._own_terms)])
 
 
 def _choose_terms(width: int, n_actions: int, steps: int) -> tuple[np.ndarray, int]:

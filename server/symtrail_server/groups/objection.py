@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 DOUBT = 0.5
+STRONG_DOUBT = 0.75
 REJECTION = 1.0
 
 
@@ -33,7 +34,8 @@ class Trial:
 
     worst: Objection
     tested: int
-    missing: str | None = None
+    missing: str | None
+    missing_event: str | None
 
     @property
     def rejected(self) -> bool:
@@ -44,14 +46,27 @@ class Trial:
         return self.worst.level >= DOUBT
 
     @property
+    def refuted(self) -> bool:
+        """Not rejected beyond doubt, perhaps, but enough for a test that is seldom repeated."""
+        return self.worst.level >= STRONG_DOUBT
+
+    @property
     def accepted(self) -> bool:
-        return not self.doubted and self.missing is None
+        return not self.doubted and not self.missing and not self.missing_event
 
     @property
     def reason(self) -> str:
-        if self.rejected:
+        if self.refuted:
             return self.worst.reason
-        return self.missing or f"there are signs that {self.worst.reason}"
+        return self.missing or self.missing_event or f"there are signs that {self.worst.reason}"
+
+
+@dataclass(frozen=True)
+class Change:
+    """The task itself changed, so steps before `step` say nothing about it any more."""
+
+    outcome: str
+    step: int
 
 
 def worst(objections: Iterable[Objection]) -> Objection:

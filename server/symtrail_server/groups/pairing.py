@@ -19,13 +19,15 @@ class Pairing:
     def __init__(self, data: Transitions, steps: np.ndarray) -> None:
         self._data, self._steps = data, steps
         self._points = self._located(data.coordinates, np.arange(data.frame.n_actions))
+        self._reach = 1.2 * np.sqrt(max(data.varies.sum(), 1))
         self._tree = KDTree(self._points)
 
     def pair_off(self, coordinates: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
         """Real steps, the steps whose images go with them, and the pairs' midpoints."""
         data, images = self._data, self._located(coordinates, actions)
-        reach = 1.2 * np.sqrt(max(data.varies.sum(), 1))
-        distance, nearest = self._tree.query(images, eps=_APPROXIMATION, distance_upper_bound=reach)
+        distance, nearest = self._tree.query(
+            images, eps=_APPROXIMATION, distance_upper_bound=self._reach
+        )
         wanted = np.unique(nearest[np.isfinite(distance)])
         back = KDTree(images).query(self._points[wanted], eps=_APPROXIMATION)[1]
         mutual = nearest[back] == wanted
@@ -38,6 +40,14 @@ class Pairing:
         some = slice(None, None, max(len(self._steps) // count, 1))
         nearest = self._tree.query(self._points[some], 2, eps=_APPROXIMATION)[1][:, 1]
         return self._steps[some], self._steps[nearest]
+
+    def older_neighbours(self, newer: np.ndarray, older: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Those of the `newer` steps that lie close to an `older` one, and those older steps."""
+        distance, nearest = KDTree(self._points[older]).query(
+            self._points[newer], eps=_APPROXIMATION, distance_upper_bound=self._reach / 4
+        )
+        close = np.isfinite(distance)
+        return self._steps[newer][close], self._steps[older][nearest[close]]
 
     def _located(self, coordinates: np.ndarray, actions: np.ndarray) -> np.ndarray:
         data, steps = self._data, self._steps

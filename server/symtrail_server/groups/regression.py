@@ -11,23 +11,26 @@ import numpy as np
 from symtrail_server.groups.events import EventTests
 from symtrail_server.groups.frame import Element, StateMap
 from symtrail_server.groups.model import Model
-from symtrail_server.groups.objection import DOUBT, Objection, Trial, worst
+from symtrail_server.groups.objection import DOUBT, Change, Objection, Trial, worst
 from symtrail_server.groups.pairing import Pairing
-from symtrail_server.groups.sample import Sample
+from symtrail_server.groups.sample import RECENT_STEPS, Sample
 from symtrail_server.groups.scan import Scan, softened
 from symtrail_server.groups.switches import SwitchTests
 from symtrail_server.groups.transitions import Transitions
 
 MIN_PAIRS = 50
+MIN_ERRATIC_PAIRS = 250
 MIN_NOISY_PAIRS = 400
 MIN_PAIRS_PER_ACTION = 8
-MIN_PAIRED_SHARE = 0.08
+MIN_PAIRED_SHARE = 0.05
 
 _PROBES = 192
 _RARELY = 0.2  # a feature that changes in fewer steps than this needs evidence of its own
 _SURPRISE = 5.0  # times the model's errors at both real steps
 _SURPRISE_RATE = 0.2
-_SLACK, _NOISY_SLACK = 0.4, 0.1  # the lean that imperfect pairing may cause
+_SLACK, _NOISY_SLACK = 0.4, 0.05  # the lean that imperfect pairing may cause
+_LATEST_STEPS = 400
+_CHANGED_BLOCKS, _CHANGED_SHARE = 20, 0.7
 _LARGE = 3.0  # times a difference that few older pairs exceed
 
 
@@ -40,23 +43,18 @@ class RegressionTests:
         self.data = data
         self._steps = np.arange(data.fair)
         self._actions = data.actions[: data.fair]
-        self._places = data.coordinates[data.source[: data.fair]]
+        self._places = data.coordinates[data.source[: data.fair]][:, data.varies]
         self._outcomes = data.outcomes(self._steps, data.coordinates)
         resolution = data.outcome_resolution
         # An outcome that mostly takes one value is compared as it is; a fit would only blur it.
         unusual = abs(self._outcomes - np.median(self._outcomes, axis=0)) > resolution
         self._smooth = unusual.mean(axis=0) > _RARELY
-        self._model = Model(
-            self._places[:, data.varies],
-            self._actions,
-            self._outcomes * self._smooth,
-            data.frame.n_actions,
-            resolution,
-        )
+        self._model = self._fitted(self._steps)
+        self._residuals = np.where(self._smooth, self._model.residuals, self._outcomes)
         self._floor = np.median(self._model.errors, axis=0) + resolution
         self._pairing = Pairing(data, self._steps)
         self._probes = np.random.default_rng(0).permutation(data.fair)[:_PROBES]
-        self._noisy = self._find_noisy()
+        self._noisy, self._erratic = self._find_noise()
         self._events = EventTests(data)
         still = (abs(self._outcomes[:, :-2]) <= resolution[:-2]).mean(axis=0) >= 1 - _RARELY
         quiet = data.varies & still
@@ -93,15 +91,56 @@ class RegressionTests:
             )
             scan = Scan(data, real, mapped, places)
             objections += self._compare(scan, real, mapped, residuals, self._sources(coordinates))
-        return Trial(worst(objections), len(real), self._missing(real) or missing)
+        return Trial(worst(objections), len(real), self._missing(real), missing)
 
-    def _find_noisy(self) -> np.ndarray:
-        """Which outcomes miss the model by chance rather than by a pattern that it lacks."""
+    def suspect(self, element: Element) -> None:
+        """Nothing to note: the event tests already ask for evidence wherever events happen."""
+
+    def change(self) -> Change | None:
+        """What has changed, if the latest steps contradict older steps from the same states.
+
+        A lopsided policy may never try their images, so this is the only sign of a new asymmetry.
+        """
+        data = self.data
+        ages = data.ages[: data.fair]
+        older = ages > RECENT_STEPS
+        if older.sum() < _LATEST_STEPS or (self._noisy == self._smooth)[:-2].all():
+            return None
+        new, old = self._pairing.older_neighbours(ages < _LATEST_STEPS, older)
+        model, errors = self._fitted(older), np.zeros(self._outcomes.shape)
+        errors[older] = model.errors
+        ours, theirs = (
+            self._outcomes[steps] - model.predict(self._places[steps], self._actions[steps])
+            for steps in (new, old)
+        )
+        floor = np.median(model.errors, axis=0) + data.outcome_resolution
+        surprises = abs(ours - theirs) > 2 * _SURPRISE * (errors[old] + floor)
+        for steps in (slice(None), *(data.actions[new] == a for a in range(data.frame.n_actions))):
+            if len(np.unique(data.blocks[new[steps]])) >= _CHANGED_BLOCKS:
+                shares = surprises[steps].mean(axis=0)
+                if shares.max() > _CHANGED_SHARE:
+                    return Change(data.outcome_name(int(shares.argmax())), int(data.time.max()))
+        return None
+
+    def _fitted(self, steps: np.ndarray) -> Model:
+        data, outcomes = self.data, self._outcomes[steps] * self._smooth
+        places, actions = self._places[steps], self._actions[steps]
+        return Model(places, actions, outcomes, data.frame.n_actions, data.outcome_resolution)
+
+    def _find_noise(self) -> tuple[np.ndarray, bool]:
+        """Which outcomes usually miss the model by chance, and whether any is hard to predict.
+
+        Chance differs between neighbours, whereas a pattern that the model lacks does not.
+        """
         steps, nearest = self._pairing.real_neighbours(400)
         ours, theirs = self._model.residuals[steps], self._model.residuals[nearest]
         agreement = (np.sign(ours) == np.sign(theirs)).mean(axis=0)
-        visible = self._floor > 0.02 * self._outcomes.std(axis=0) + 2 * self.data.outcome_resolution
-        return self._smooth & visible & (agreement < 0.6)
+        visible = (
+            self._floor > 0.005 * self._outcomes.std(axis=0) + 2 * self.data.outcome_resolution
+        )
+        flukes = (abs(ours) > 20 * (abs(theirs) + self._floor)).mean(axis=0) > 0.015
+        erratic = flukes[:-1].any() or (visible & self._smooth).any()
+        return self._smooth & visible & (agreement < 0.6), bool(erratic)
 
     def _sources(self, coordinates: np.ndarray) -> np.ndarray:
         """[c, d]: how much of outcome d an element puts into outcome c, from mapped coordinates."""
@@ -126,24 +165,24 @@ class RegressionTests:
     ) -> Iterator[Objection]:
         data, model = self.data, self._model
         resolution = data.outcome_resolution
-        ours = np.where(self._smooth, model.residuals[real], self._outcomes[real])
-        differences = ours - residuals
-        slack = np.where(self._smooth & ~self._noisy, _SLACK, _NOISY_SLACK)
+        differences = self._residuals[real] - residuals
+        slack = np.where(self._noisy, _NOISY_SLACK, np.where(self._smooth, _SLACK, _SLACK / 2))
         yield scan.objection(
             scan.lean(softened(differences, resolution), slack), "differs on average"
         )
         # The few large differences of a local or recent asymmetry, without the many small ones.
         times = np.maximum(data.time[real], data.time[mapped])
         older = abs(differences[times <= np.median(times)])
-        large = abs(differences) > _LARGE * np.quantile(older, 0.85, axis=0) + resolution
-        yield scan.objection(
-            scan.lean(np.sign(differences) * large, slack / 2), "differs in places"
-        )
+        for level in (2 * np.median(older, axis=0), np.quantile(older, 0.85, axis=0)):
+            signs = np.sign(differences) * (abs(differences) > _LARGE * level + resolution)
+            yield scan.objection(
+                scan.lean(signs, np.minimum(slack, _SLACK / 2)), "differs in places"
+            )
 
         theirs = model.errors[mapped] @ sources.T
         if self._noisy.any():
             spreads = softened(model.errors[real] - theirs, resolution) * self._noisy
-            yield scan.objection(scan.lean(spreads, 2 * _NOISY_SLACK), "differs in its spread")
+            yield scan.objection(scan.lean(spreads, _SLACK / 2), "differs in its spread")
 
         allowed = _SURPRISE * (model.errors[real] + theirs + self._floor)
         surprises = (abs(differences) > allowed) & self._smooth
@@ -155,7 +194,8 @@ class RegressionTests:
 
     def _missing(self, real: np.ndarray) -> str | None:
         data = self.data
-        needed = MIN_NOISY_PAIRS if self._noisy.any() else MIN_PAIRS
+        needed = MIN_ERRATIC_PAIRS if self._erratic else MIN_PAIRS
+        needed = MIN_NOISY_PAIRS if self._noisy.any() else needed
         needed = max(needed, int(MIN_PAIRED_SHARE * data.fair))
         if len(real) < needed:
             return f"only {len(real)} of the {needed} steps needed have an image to compare"

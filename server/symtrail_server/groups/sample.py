@@ -1,7 +1,7 @@
 """The bounded sample of steps that inference works on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,10 +11,11 @@ MAX_BYTES = 64 << 20
 MAX_SPREAD_STEPS = 32_768
 MIN_SPREAD_STEPS = 32
 RECENT_STEPS = 1024
-RETEST_SPREAD_STEPS = 1280
+QUICK_STEPS = 1280  # of the spread, in a retest
 RARE_SHARE = 0.01
 MAX_REWARD_LEVELS = 8
 
+_RETEST_BYTES = 8 << 20
 _SHORT = 16  # the recent steps and each kind of rare event get this fraction of the spread's room
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -41,6 +42,15 @@ class Sample:
     steps: int
     varied: bool
     search: bool
+
+    def since(self, step: int) -> "Sample":
+        """The same sample without the steps before `step`."""
+        if not step:
+            return self
+        spread, recent, rare = (
+            part[part["time"] >= step] for part in (self.spread, self.recent, self.rare)
+        )
+        return replace(self, spread=spread, recent=recent, rare=rare)
 
 
 class Sampler:
@@ -116,11 +126,12 @@ class Sampler:
         self.steps += count
 
     def sample(self, search: bool) -> Sample:
-        """A sample that is not for a search holds only part of the spread."""
+        """A sample that is not for a search holds only part of a large spread."""
         spread = self._held("spread")
         chosen = np.arange(len(spread))
-        if not search:
-            chosen = np.random.default_rng(self.steps).permutation(chosen)[:RETEST_SPREAD_STEPS]
+        if not search and spread.nbytes > _RETEST_BYTES:
+            count = max(QUICK_STEPS, _RETEST_BYTES // spread.itemsize)
+            chosen = np.random.default_rng(self.steps).permutation(chosen)[:count]
         parts = [spread.take(chosen), self._held("recent").copy()]
         parts.append(np.concatenate([self._held("ends"), self._held("odd")], dtype=self._record))
         for part in parts:

@@ -31,7 +31,7 @@ class Scan:
         witness = np.unique(blocks, return_inverse=True)[1] % _WITNESSES
         order = np.argsort(witness, kind="stable")
         self._slots = (witness, ranks_within(witness, order))
-        ages = data.time.max() - np.maximum(data.time[real], data.time[mapped])
+        ages = np.minimum(data.ages[real], data.ages[mapped])
         regions = _regions(places[:, data.varies], data.actions[real], ages)
         self._regions = self._by_witness(regions).transpose(0, 2, 1)
 
@@ -57,7 +57,7 @@ class Scan:
     def objection(self, scores: np.ndarray, problem: str, tested: int | None = None) -> Objection:
         """The worst of `scores`, which has a z score per outcome, of which `tested` can differ."""
         # Doubt begins near the largest score that chance gives among this many.
-        doubt = np.sqrt(2 * np.log(self._regions.shape[1] * (tested or len(scores)))) + 0.2
+        doubt = np.sqrt(2 * np.log(self._regions.shape[1] * (tested or len(scores))))
         name = self._data.outcome_name(int(scores.argmax()))
         return Objection.graded(scores.max(), doubt, REJECTION_Z, f"{name} {problem}")
 

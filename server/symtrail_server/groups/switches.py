@@ -13,6 +13,7 @@ from symtrail_server.groups.transitions import Transitions
 
 MIN_CHANGES = 100
 MIN_PAIRS = 30
+UNMOVED_SHARE = 0.3  # of both, for a lone feature that the element leaves in place
 
 _MAX_STEPS = 2048
 _SLACK = 0.1
@@ -54,8 +55,8 @@ class SwitchTests:
         objections.append(self._prediction(data, images))
         moved = (abs(coordinates - everything.coordinates) > 4 * everything.resolution).any(axis=0)
         # Left in place, a feature may still have a twin that it should be swapped with.
-        matters = self._quiet.sum() > 1 or (moved & self._quiet).any()
-        if matters and (data.fair < MIN_CHANGES or len(real) < MIN_PAIRS):
+        share = 1 if self._quiet.sum() > 1 or (moved & self._quiet).any() else UNMOVED_SHARE
+        if data.fair < share * MIN_CHANGES or len(real) < share * MIN_PAIRS:
             name = data.frame.name(int(self._quiet.argmax()))
             return objections, f"{name} has changed too rarely to be tested"
         return objections, None

@@ -12,6 +12,9 @@ BLOCK_STEPS = 8  # neighbouring steps are not independent, so they count as one 
 MANY_EVENTS = 12
 
 _OUTLIER_SPANS = 2
+_REPEATING = 0.5
+_LATTICE_POINTS = 1024
+_FEW_STATES = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,7 @@ class Event:
 
     name: str
     steps: np.ndarray
+    needs_evidence: bool = True
 
 
 class Transitions:
@@ -42,6 +46,7 @@ class Transitions:
         self.fair = int((chosen < fair).sum())
         chosen = chosen[np.argsort(chosen >= fair, kind="stable")]
         self.time = joined["time"][chosen]
+        self.ages = self.time.max() - self.time
         self.actions = joined["action"][chosen].astype(np.int64)
         self.rewards = joined["reward"][chosen].astype(np.float64)
         self.terminated = joined["terminated"][chosen]
@@ -60,11 +65,19 @@ class Transitions:
         self.spread = np.maximum(self.coordinates.std(axis=0), self.resolution)
         self.varies = np.ptp(self.coordinates, axis=0) > self.resolution
 
-    @cached_property
-    def repeat_share(self) -> float:
-        """The share of fair steps that start from a state from which another one starts too."""
+    @property
+    def repeats(self) -> bool:
+        """Whether most steps start from a state that recurs, and states lie on a lattice.
+
+        A walk with exact steps from a random start recurs as well, but its images never do.
+        """
         sources = self.source[: self.fair]
-        return float((np.bincount(sources)[sources] > 1).mean())
+        if (np.bincount(sources)[sources] > 1).mean() < _REPEATING:
+            return False
+        gaps = np.diff(np.sort(self.coordinates, axis=0), axis=0)
+        finest = np.where(gaps > self.resolution, gaps, np.inf).min(axis=0, initial=np.inf)
+        even = (gaps.sum(axis=0) <= _LATTICE_POINTS * finest).all()
+        return bool(even or len(self.states) < _FEW_STATES * self.fair)
 
     @cached_property
     def blocks(self) -> np.ndarray:
@@ -87,9 +100,10 @@ class Transitions:
                 events.append(Event(f"a reward of {self.rewards[steps][0]:g}", steps))
         else:
             low, high = np.quantile(self.rewards[: self.fair], [0.05, 0.95])
+            # A reward that varies all the time is already tested at every step.
             margin = _OUTLIER_SPANS * (high - low) + self.reward_resolution
-            events.append(Event("an unusually high reward", self.rewards > high + margin))
-            events.append(Event("an unusually low reward", self.rewards < low - margin))
+            events.append(Event("an unusually high reward", self.rewards > high + margin, False))
+            events.append(Event("an unusually low reward", self.rewards < low - margin, False))
         distinct = {event.steps.tobytes(): event for event in reversed(events)}
         return [event for event in distinct.values() if 0 < event.steps.sum() < len(event.steps)]
 
