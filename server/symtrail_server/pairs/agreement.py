@@ -6,53 +6,70 @@ import numpy as np
 
 from symtrail_server.jit import kernel
 
+REPLICATES = 32
+VALUE, OWN_ERROR, NOISE, UNTRIED = 0, 1, 2, 2 + REPLICATES
+"""Columns of `Agreement.table`."""
+
 # A difference of more than this many standard errors is real.
 SIGNIFICANCE = 2.5
 # This many standard errors must fit between the difference and the tolerance.
-MARGIN = 2.0
+MARGIN = 1.8
+# The first few pairs to pass are the ones that luck favours most, so they must pass by more.
+FEW_PAIRS, MARGIN_WHILE_FEW = 50, 5.0
+# Guesses at the untried actions may part two keys in this many replicates at most.
+_PARTINGS = 4
 
 
 class Agreement(NamedTuple):
-    values: np.ndarray
-    """Per key: its estimated value, then its error in each replicate of the estimated task."""
-    own_errors: np.ndarray
-    """The standard error that a key's own outcomes give its value."""
+    table: np.ndarray
+    """Per key: its estimated value less the median, the standard error that its own outcomes give
+    it, how far it moves in each replicate with sampling noise, and how far with guesses at untried
+    actions. All are shares of the range of the values, so that float32 serves any scale."""
     tolerance: float
     """The most that two true values may differ by."""
     resolution: float
     """Differences below this are rounding."""
-
-    def of(self, keys: np.ndarray) -> "Agreement":
-        return self._replace(values=self.values[keys], own_errors=self.own_errors[keys])
+    margin: float = MARGIN
 
 
-NO_AGREEMENT = Agreement(np.zeros((0, 1)), np.zeros(0), 0.0, 0.0)
+NO_AGREEMENT = Agreement(np.zeros((0, UNTRIED + REPLICATES), np.float32), 0.0, 0.0)
 """Asks nothing of a pair."""
 
 
 @kernel
-def agree(values: np.ndarray, own_errors: np.ndarray, tolerance: float, resolution: float, x: int, y: int) -> bool:
+def agree(
+    table: np.ndarray, tolerance: float, resolution: float, margin: float, x: int, y: int
+) -> bool:
     """Whether the data can't tell the values apart, and would have if they differed by much.
 
     The first half matters as much as the second. It demands exact equality of a deterministic
     task, and elsewhere keeps any bias below the noise that a learner has anyway.
     """
-    signed = values[x, 0] - values[y, 0]
-    difference, squares, strays = abs(signed), 0.0, 0
-    for replicate in range(1, values.shape[1]):
-        error = values[x, replicate] - values[y, replicate]
-        squares += error**2
-        strays += abs(signed + error) > tolerance
-    error = np.sqrt(squares / (values.shape[1] - 1))
+    difference, squares = table[x, VALUE] - table[y, VALUE], 0.0
+    for column in range(NOISE, UNTRIED):
+        squares += (table[x, column] - table[y, column]) ** 2
     # Among many pairs, some look certain in so few replicates by luck alone.
-    least_error = max(error, np.sqrt(own_errors[x] ** 2 + own_errors[y] ** 2))
-    alike = difference <= SIGNIFICANCE * error + resolution
-    return alike & (difference + MARGIN * least_error <= tolerance) & (strays == 0)
+    error = np.sqrt(max(squares / REPLICATES, table[x, OWN_ERROR] ** 2 + table[y, OWN_ERROR] ** 2))
+    unnoticeable = SIGNIFICANCE * error + resolution
+    partings, widest = 0, 0.0
+    for column in range(UNTRIED, UNTRIED + REPLICATES):
+        guessed = abs(difference + table[x, column] - table[y, column])
+        partings += guessed > unnoticeable
+        widest = max(widest, guessed)
+    alike = (abs(difference) <= unnoticeable) & (partings <= _PARTINGS)
+    return alike & (abs(difference) + margin * error <= tolerance) & (widest <= tolerance)
 
 
 def reach(agreement: Agreement) -> np.ndarray:
     """For each key, a bound on how far a partner's estimated value can be from its own."""
-    errors = np.sqrt(np.mean(agreement.values[:, 1:] ** 2, axis=1))
+    errors = np.sqrt(np.mean(agreement.table[:, NOISE:UNTRIED] ** 2, axis=1))
+    errors = np.maximum(errors, np.minimum(agreement.table[:, OWN_ERROR], agreement.tolerance))
+    capped = agreement.tolerance * SIGNIFICANCE / (SIGNIFICANCE + agreement.margin)
     widest = SIGNIFICANCE * (errors + errors.max(initial=0))
-    capped = agreement.tolerance * SIGNIFICANCE / (SIGNIFICANCE + MARGIN)
     return np.minimum(widest, capped) + 2 * agreement.resolution
+
+
+def doubts(table: np.ndarray) -> np.ndarray:
+    """Each key's likely error, less what a replicate does to all keys alike."""
+    moves = table[:, NOISE:] - np.median(table[:, NOISE:], axis=0)
+    return np.maximum(np.sqrt((moves**2).sum(axis=1) / REPLICATES), table[:, OWN_ERROR])

@@ -216,7 +216,7 @@ def _scan(index: Index, scratch: Scratch, row: int, low: int, high: int, needed:
 def _accept(index: Index, agreement: Agreement, scratch: Scratch, row: int, found: int) -> int:
     """Keeps the listed rows that pass the exact tests, and clears their sums."""
     overlaps, partners, scores = scratch.overlaps, scratch.partners, scratch.scores
-    masses, (values, own_errors, tolerance, resolution) = index.masses, agreement
+    masses, (table, tolerance, resolution, margin) = index.masses, agreement
     kept = 0
     for at in range(found):
         other = np.uint64(partners[at])
@@ -224,7 +224,7 @@ def _accept(index: Index, agreement: Agreement, scratch: Scratch, row: int, foun
         overlaps[other] = 0
         if score < index.threshold or partners[at] == row:
             continue
-        if not len(values) or agree(values, own_errors, tolerance, resolution, row, partners[at]):
+        if not len(table) or agree(table, tolerance, resolution, margin, row, partners[at]):
             partners[np.uint64(kept)], scores[np.uint64(kept)] = other, score
             kept += 1
     return kept

@@ -1,5 +1,6 @@
 """The task as its transition counts describe it, and value iteration in it."""
 
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,13 @@ import numpy as np
 from symtrail_server.counts.transitions import TERMINAL, UNTRACKED, Outcomes
 from symtrail_server.jit import kernel
 
-_MAX_SWEEPS = 20_000
-_MAX_BACKUPS = 4e9
+_VARIANTS_AT_ONCE = 8  # one cache line
+_SWEEPS_A_ROUND, _ROUNDS_REMEMBERED = 8, 4
+_FEWEST_ROUNDS, _MAX_BACKUPS = 250, 25_000_000
+
+
+class UnsettledError(Exception):
+    """Value iteration found no fixed point, as happens at γ = 1 where a cycle pays or costs."""
 
 
 class Model(NamedTuple):
@@ -26,6 +32,7 @@ class Model(NamedTuple):
 
 class Estimate(NamedTuple):
     model: Model
+    gamma: float
     keys: np.ndarray
     """The number that each of the model's keys has elsewhere."""
     states: np.ndarray
@@ -59,39 +66,71 @@ def estimate(
         gamma * outcomes.counts / visits[outcomes.keys],
     )
     rewards = np.bincount(outcomes.keys, outcomes.reward_sums) / visits
-    return Estimate(model, keys, states[keys], actions[keys], visits, rewards, outcomes)
+    return Estimate(model, gamma, keys, states[keys], actions[keys], visits, rewards, outcomes)
 
 
 def solve(
-    model: Model,
+    task: Estimate,
     rewards: np.ndarray,
     floors: np.ndarray,
     values: np.ndarray,
     ceiling: float,
     precision: float,
-) -> np.ndarray | None:
-    """Q for several variants of the model at once, one per column; None if it doesn't settle.
+) -> np.ndarray:
+    """Q for several variants of the task, one per column.
 
     V(s) = min(ceiling, max(floors[s], max over tried a of Q(s, a))). `values` holds the first
     guess at V, and then the answer. Sweeps end when none changes V by more than `precision`.
     """
+    q = np.empty(rewards.shape)
+    for first in range(0, rewards.shape[1], _VARIANTS_AT_ONCE):
+        block = np.s_[:, first : first + _VARIANTS_AT_ONCE]
+        arrays = rewards[block].copy(), floors[block].copy(), values[block].copy()
+        q[block], values[block] = _settle(task, *arrays, ceiling, precision)
+    return q
+
+
+def _settle(
+    task: Estimate,
+    rewards: np.ndarray,
+    floors: np.ndarray,
+    values: np.ndarray,
+    ceiling: float,
+    precision: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Value iteration with Anderson's acceleration, since plain sweeps converge only like γⁿ."""
     q = np.empty_like(rewards)
-    sweeps = min(_MAX_SWEEPS, _MAX_BACKUPS // len(model.successors))
-    change = np.empty_like(values)
-    for _ in range(int(sweeps) // 16 + 1):
-        sizes = []
-        for sweeps_now in (6, 2, 2, 2, 2, 2):
-            change[:] = values
-            if _sweep(*model, rewards, floors, values, q, ceiling, precision, sweeps_now):
-                return q
-            np.subtract(values, change, out=change)
-            sizes.append(np.abs(change).sum(axis=0))
-        # What is left often shrinks by one factor everywhere, close to 1. Jump to its limit.
-        ratios = np.array(sizes[2:]) / np.maximum(sizes[1:-1], np.finfo(float).tiny)
-        ratio = ratios[-1]
-        steady = (np.ptp(ratios, axis=0) < 0.1 * (1 - ratio)) & (ratio < 1 - 1e-6)
-        values += change * np.divide(ratio, 1 - ratio, out=np.zeros_like(ratio), where=steady)
-    return None
+    results: deque[np.ndarray] = deque(maxlen=_ROUNDS_REMEMBERED)
+    changes: deque[np.ndarray] = deque(maxlen=_ROUNDS_REMEMBERED)
+    jumped = np.zeros(values.shape[1], bool)
+    for _ in range(max(_FEWEST_ROUNDS, _MAX_BACKUPS // (len(task.model.weights) + 10_000))):
+        start = values.copy()
+        if _sweep(*task.model, rewards, floors, values, q, ceiling, precision, _SWEEPS_A_ROUND):
+            return q, values
+        # At γ = 1 a free cycle keeps any value that it is given, so an overshoot would last.
+        if task.gamma == 1:
+            continue
+        results.append(values.T)
+        changes.append((values - start).T)
+        if len(changes) > 1:
+            recent = np.stack(changes, axis=1)
+            products = recent @ recent.transpose(0, 2, 1)
+            worse = jumped & (products[:, -1, -1] > products[:, -2, -2])
+            weights = _cancelling(products)
+            weights[worse] = np.eye(len(changes))[-2]  # back to before the jump
+            jumped = ~worse
+            values = (weights[:, None] @ np.stack(results, axis=1))[:, 0].T
+        values = values.copy()
+    raise UnsettledError
+
+
+def _cancelling(products: np.ndarray) -> np.ndarray:
+    """Weights that add up to 1 and make the least of vectors with these inner products."""
+    sizes = np.sqrt(np.diagonal(products, axis1=1, axis2=2)) + 1e-150
+    cosines = products / sizes[:, None] / sizes[..., None] + 1e-9 * np.eye(sizes.shape[1])
+    scales = sizes.min(axis=1, keepdims=True) / sizes
+    weights = np.linalg.solve(cosines, scales[..., None])[..., 0] * scales
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 @kernel
@@ -127,9 +166,10 @@ def _sweep(
                     for variant in range(variants):
                         q[key, variant] += weight * values[successor, variant]
                 for variant in range(variants):
-                    best[variant] = max(best[variant], q[key, variant])
+                    found = q[key, variant]
+                    best[variant] = found if found > best[variant] else best[variant]
             for variant in range(variants):
-                value = min(best[variant], ceiling)
+                value = best[variant] if best[variant] < ceiling else ceiling
                 unsettled += abs(value - values[state, variant]) > precision
                 values[state, variant] = value
         if not unsettled:

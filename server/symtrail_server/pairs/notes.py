@@ -3,7 +3,7 @@
 import numpy as np
 
 from symtrail.settings import Declaration
-from symtrail_server.pairs.agreement import MARGIN, Agreement
+from symtrail_server.pairs.agreement import MARGIN, Agreement, doubts
 from symtrail_server.pairs.index import Index
 
 NO_STEPS = "No steps have been recorded yet."
@@ -31,7 +31,7 @@ def unsettled(gamma: float) -> str:
 
 
 def no_spread(agreement: Agreement) -> str:
-    if agreement.values.any():
+    if agreement.table.any():
         return (
             "No two keys are known to differ in value yet, so agreement would mean nothing. "
             "More visits would help."
@@ -62,9 +62,8 @@ def on_chi(index: Index, n_pairs: int) -> str:
 def on_verified(
     declaration: Declaration, index: Index, agreement: Agreement, n_keys: int, n_pairs: int
 ) -> str:
-    errors = agreement.values[:, 1:]
-    own_errors = np.sqrt(np.mean((errors - np.median(errors, axis=0)) ** 2, axis=1))
-    doubtful = np.count_nonzero(MARGIN * np.sqrt(2) * own_errors > agreement.tolerance)
+    errors = doubts(agreement.table)
+    doubtful = np.count_nonzero(MARGIN * np.sqrt(2) * errors > agreement.tolerance)
     rare = n_keys - len(errors)
     if 2 * (doubtful + rare) <= n_keys:
         if n_pairs:

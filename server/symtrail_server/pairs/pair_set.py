@@ -57,7 +57,7 @@ class PairSet:
     @property
     def nbytes(self) -> int:
         index, agreement = self._join
-        arrays = *index[:-1], agreement.values, self._nearest, self._nearest_scores
+        arrays = *index[:-1], agreement.table, self._nearest, self._nearest_scores
         return sum(array.nbytes for array in arrays)
 
     @property

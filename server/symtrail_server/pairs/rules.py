@@ -11,10 +11,10 @@ from symtrail_server.counts.tally import Tally
 from symtrail_server.counts.trails import TrailRows
 from symtrail_server.counts.transitions import Outcomes
 from symtrail_server.pairs import notes
-from symtrail_server.pairs.agreement import NO_AGREEMENT, Agreement, reach
+from symtrail_server.pairs.agreement import FEW_PAIRS, MARGIN_WHILE_FEW, NO_AGREEMENT, VALUE, reach
 from symtrail_server.pairs.index import build_index
 from symtrail_server.pairs.join import SLACK
-from symtrail_server.pairs.model import estimate
+from symtrail_server.pairs.model import UnsettledError, estimate
 from symtrail_server.pairs.pair_set import PairSet
 from symtrail_server.pairs.uncertainty import agreement_of
 
@@ -67,24 +67,30 @@ def _verified(
 ) -> Served:
     settings = declaration.settings
     task = estimate(outcomes, states, actions, n_states, settings.gamma)
-    agreement = agreement_of(task, declaration.n_actions, settings.gamma)
-    if agreement is None:
+    try:
+        agreement = agreement_of(task, declaration.n_actions)
+    except UnsettledError:
         return _withheld(notes.unsettled(settings.gamma))
     if not agreement.tolerance:
         return _withheld(notes.no_spread(agreement))
     in_task = np.argsort(task.keys)[keys]
     # Equal values are shuffled anew at each refresh, so that a key's nearest partners vary.
     random = np.random.default_rng(int(task.visits.sum()))
-    places = agreement.values[in_task, 0] + agreement.resolution * random.random(len(keys))
+    places = agreement.table[in_task, VALUE] + agreement.resolution * random.random(len(keys))
     order = np.argsort(places)
-    agreement = agreement.of(in_task[order])
+    agreement = agreement._replace(table=agreement.table[in_task[order]])
     places, widths = places[order], reach(agreement)
     lows = np.searchsorted(places, places - widths)
     highs = np.searchsorted(places, places + widths, side="right")
     shares = _as_shares(rows, totals, order)
     index = build_index(shares, np.ones(len(keys)), settings.threshold * (1 - _SHARE_ROUNDING))
     explain = partial(notes.on_verified, declaration, index, agreement, len(states))
-    return Served(PairSet(keys[order], index, agreement, lows, highs), explain)
+    pairs = PairSet(keys[order], index, agreement, lows, highs)
+    if pairs.page((0, 0), FEW_PAIRS)[1] is None:
+        pairs = PairSet(
+            keys[order], index, agreement._replace(margin=MARGIN_WHILE_FEW), lows, highs
+        )
+    return Served(pairs, explain)
 
 
 def _as_shares(rows: TrailRows, totals: np.ndarray, order: np.ndarray) -> TrailRows:
