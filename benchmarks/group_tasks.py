@@ -23,7 +23,7 @@ LANDER = Group.from_generators(
 
 
 class SkewedCartPole(CartPoleEnv):
-    """CartPole with one asymmetry, from step `start` on. `first_evidence` is when it first shows."""
+    """CartPole with one asymmetry, from step `start` on. It shows at step `first_evidence`."""
 
     def __init__(self, skew: str, start: int = 0) -> None:
         super().__init__()

@@ -57,7 +57,7 @@ class Run:
 
 
 def pieces(task: Task, env: gym.Env, seed: int, learner: bool) -> Iterator[tuple[tuple, int, int]]:
-    """Short pieces of episodes until the task's deadline, the steps so far, and the clock's start."""
+    """Pieces of episodes until the deadline, each with the steps so far and the clock's start."""
     steps, start = 0, None if task.from_first_goal else 0
     for observations, actions, rewards, terminated in play(env, seed, learner * task.steps // 2):
         for first in range(0, len(actions), READ_EVERY):
@@ -73,7 +73,7 @@ def pieces(task: Task, env: gym.Env, seed: int, learner: bool) -> Iterator[tuple
             yield piece, steps, start or 0
 
 
-def run(task: Task, variant: str, seed: int) -> Run:
+def run(task: Task, variant: str, seed: int, stop_early: bool = False) -> Run:
     env = task.make(seed)
     truth = task.group or getattr(env.unwrapped, "group", None)
     if variant == "disguised":
@@ -88,6 +88,8 @@ def run(task: Task, variant: str, seed: int) -> Run:
             group, clock = detector.group(), start
             if not history or group != history[-1][1]:
                 history.append((steps, group))
+            if stop_early and group and group == truth:
+                break
     return Run(truth, history, clock, getattr(env.unwrapped, "first_evidence", None))
 
 
@@ -96,8 +98,8 @@ def summary(values: list[int | None]) -> str:
     return f"median {statistics.median(known):,.0f}, worst {max(known):,}" if known else "never"
 
 
-def report(name: str, task: Task, variant: str, seeds: range) -> str:
-    runs = [run(task, variant, seed) for seed in seeds]
+def report(name: str, task: Task, variant: str, seeds: range, stop_early: bool) -> str:
+    runs = [run(task, variant, seed, stop_early and name in SYMMETRIC) for seed in seeds]
     if name in LATE:
         shown = [one for one in runs if (one.first_evidence or task.steps) <= task.steps - 1000]
         delays = [one.retracted_after for one in shown]
@@ -150,6 +152,11 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=20, help="how many")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--time", action="store_true", help="time one inference per task instead")
+    parser.add_argument(
+        "--stop-early",
+        action="store_true",
+        help="end a symmetric task's run once its group is found",
+    )
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     if options.time:
@@ -162,7 +169,8 @@ def main() -> None:
         return
     for name in options.tasks:
         for variant in options.variants:
-            print(f"{name:24}{variant:11}{report(name, tasks[name], variant, seeds)}", flush=True)
+            line = report(name, tasks[name], variant, seeds, options.stop_early)
+            print(f"{name:24}{variant:11}{line}", flush=True)
 
 
 if __name__ == "__main__":

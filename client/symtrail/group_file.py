@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 
-_ARRAYS = ("matrices", "offsets", "permutations", "action_permutations")
+ARRAY_NAMES = ("matrices", "offsets", "permutations", "action_permutations")
 _MALFORMED = (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
@@ -31,7 +31,7 @@ def write(group: "Group", path: str | os.PathLike) -> None:
         "observations": group.layout and _outline(group.layout.space),
         "action_start": group.action_start,
     }
-    arrays = {name: array for name in _ARRAYS if (array := getattr(group, name)) is not None}
+    arrays = {name: array for name in ARRAY_NAMES if (array := getattr(group, name)) is not None}
     try:
         with open(path, "wb") as file:
             np.savez_compressed(file, header=np.array(json.dumps(header)), **arrays)
@@ -46,7 +46,7 @@ def read(kind: type["Group"], path: str | os.PathLike) -> "Group":
             header = json.loads(str(stored["header"]))
             if header["version"] != FORMAT_VERSION:
                 raise ValueError(f"its format is {header['version']}, not {FORMAT_VERSION}")
-            arrays = {name: stored[name] for name in _ARRAYS if name in stored}
+            arrays = {name: stored[name] for name in ARRAY_NAMES if name in stored}
         group = kind(**arrays, evidence=header["evidence"] and Evidence(**header["evidence"]))
         if header["observations"] is None:
             return group

@@ -187,11 +187,13 @@ class CountTests:
 def _pair_off(real: np.ndarray, mapped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pairs each key's nth latest real step with its nth latest mapped step."""
     latest_first = -np.arange(len(real))
-    codes = [
+    real_codes, mapped_codes = [
         keys * len(real) + ranks_within(keys, np.lexsort((latest_first, keys)))
         for keys in (real, mapped)
     ]
-    _, ours, theirs = np.intersect1d(*codes, assume_unique=True, return_indices=True)
+    _, ours, theirs = np.intersect1d(
+        real_codes, mapped_codes, assume_unique=True, return_indices=True
+    )
     return ours, theirs
 
 

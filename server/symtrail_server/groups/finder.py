@@ -9,7 +9,9 @@ from gymnasium import spaces
 
 from symtrail.errors import InvalidInputError
 from symtrail.group import Check, Evidence, Group, Verdict
+from symtrail.group_file import ARRAY_NAMES
 from symtrail.spaces import Layout
+from symtrail_server.groups.backlog import Steps
 from symtrail_server.groups.frame import Element, Frame, generated
 from symtrail_server.groups.sample import MAX_BYTES, Sample, Sampler
 
@@ -25,7 +27,6 @@ _SEARCH_WANTED = -1
 _MAX_CHECKED_ELEMENTS = 16
 _NEVER_VARIED = "reward and termination have never varied, so any symmetric dynamics would pass"
 _TOO_FEW = f"fewer than {MIN_STEPS} steps are recorded"
-_GROUP_ARRAYS = ("matrices", "offsets", "permutations", "action_permutations")
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class GroupFinder:
             return
         sampler = self._sampler
         varied, (low, high) = sampler.varied, sampler.reward_range
-        sampler.add(observations, step_rows, actions, rewards, terminated)
+        sampler.add(Steps(observations, step_rows, actions, rewards, terminated))
         if sampler.varied and not varied:
             self._varied_at = sampler.steps - len(actions)
             self._searched_at = 0
@@ -200,7 +201,7 @@ class GroupFinder:
             **{
                 f"{label}.{name}": array
                 for label, group in groups.items()
-                for name in _GROUP_ARRAYS
+                for name in ARRAY_NAMES
                 if (array := getattr(group, name)) is not None
             },
         }
@@ -209,8 +210,9 @@ class GroupFinder:
         """Continues from `state()` of a finder with the same spaces."""
 
         def stored(label: str) -> Group:
-            keys = {name: f"{label}.{name}" for name in _GROUP_ARRAYS}
-            return Group(**{name: state[key] for name, key in keys.items() if key in state})
+            keys = {name: f"{label}.{name}" for name in ARRAY_NAMES}
+            arrays = {name: state[key] for name, key in keys.items() if key in state}
+            return Group(**arrays, evidence=None)
 
         try:
             header = json.loads(state["header"].tobytes())

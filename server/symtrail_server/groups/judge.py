@@ -70,7 +70,8 @@ class Judge:
     def search(self, known: Group | None, barred: list[Group]) -> Search:
         """Extends `known` by every element that passes, and that implies none of `barred`."""
         generators = [Element.of(known, g) for g in known.generators] if known else []
-        group, failures, refuted = known, [], list(barred)
+        group, refuted = known, list(barred)
+        failures: list[str] = []
         for part in barred:
             self._tests.suspect(Element.of(part, 1))
         waiting: list[np.ndarray] = []

@@ -14,7 +14,8 @@ from symtrail_server.groups.transitions import MANY_EVENTS, Event, Transitions
 
 _MAX_LIMITS = 4
 _EVENTS_PER_LIMIT = 3  # fewer, and limits could be drawn around any events
-_WINDOWS = (300, 700)  # latest steps, in which a limit may be new
+_SETTLED_STEPS = 1400  # older steps than this precede any change that a window could show
+_WINDOWS = (300, 600, 900)  # latest steps, in which a limit may be new
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +37,15 @@ class LimitTests:
         self._margin = np.tile(2 * data.resolution, 4)
         self._limits = self._find(np.ones(len(data.time), bool), expected=True)
         self.explains_event = bool(self._limits)
-        for length in () if self._limits else _WINDOWS:
-            window = data.ages < length
-            # Limits in a short window may be chance, unless they held before or the event is new.
-            earlier = data.ages >= _WINDOWS[-1]
-            count = event.steps[earlier].sum()
-            had_limits = count >= MANY_EVENTS and bool(self._find(earlier, expected=False))
-            if earlier.any() and (had_limits or not count):
-                self._limits += self._find(window, expected=had_limits)
+        if self._limits:
+            return
+        # Limits in a short window may be chance, unless they held before or the event is new.
+        earlier = data.ages >= min(_SETTLED_STEPS, data.ages.max() // 2)
+        count = event.steps[earlier].sum()
+        had_limits = count >= MANY_EVENTS and bool(self._find(earlier, expected=False))
+        if had_limits or not count:
+            for length in _WINDOWS:
+                self._limits += self._find(data.ages < length, expected=had_limits)
 
     def run(self, coordinates: np.ndarray) -> tuple[list[Objection], bool]:
         """Objections, and whether the main limit was seen to hold for the images as well."""
@@ -64,7 +66,7 @@ class LimitTests:
         calm = self._columns[~happened & window]
         beyond = values > calm.max(axis=0, initial=-np.inf) + self._margin
         unexplained = np.ones(len(values), bool)
-        rules = []
+        rules: list[tuple[np.ndarray, np.ndarray]] = []
         while unexplained.any():
             best = beyond[:, beyond[unexplained].sum(axis=0).argmax()] & unexplained
             if len(rules) == _MAX_LIMITS or not best.any():
@@ -72,7 +74,7 @@ class LimitTests:
             columns = np.flatnonzero(beyond[best].all(axis=0))
             rules.append((columns, values[best][:, columns].min(axis=0)))
             unexplained &= ~best
-        whole = window.all()
+        whole = bool(window.all())
         convincing = len(values) >= _EVENTS_PER_LIMIT * len(rules) or (
             len(rules) == 1 and (whole or len(values) > 1)
         )
@@ -88,13 +90,14 @@ class LimitTests:
     def _objections(self, images: np.ndarray) -> Iterator[Objection]:
         """Images of uneventful steps must not lie past a limit."""
         data, event = self._data, self._event
+        events, whole = event.steps.sum(), self.explains_event
         for limit in self._limits:
             # A new limit that both sides share is no asymmetry, whatever older steps say.
             calm = ~event.steps & (limit.window if self._is_mirrored(limit, images) else True)
             past = images[calm][:, limit.columns] > limit.values + self._margin[limit.columns]
             count = past.sum(axis=0).min()
-            if count and (limit.convincing or limit.window.all()):
-                sure = limit.convincing and count >= (2 if event.steps.sum() >= MANY_EVENTS else 4)
+            sure = limit.convincing and count >= (2 if events >= MANY_EVENTS else 4)
+            if sure or (count and events > _EVENTS_PER_LIMIT and (limit.convincing or whole)):
                 name = data.frame.name(limit.columns[0] % len(data.spread))
                 reason = f"{event.name} comes past a limit on {name}, but not past its image"
                 yield Objection(1.5 * REJECTION if sure else DOUBT, reason)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from symtrail.spaces import Layout
+from symtrail_server.groups.backlog import Backlog, Steps
 
 MAX_BYTES = 64 << 20
 MAX_SPREAD_STEPS = 32_768
@@ -74,6 +75,8 @@ class Sampler:
         self._rooms["recent"] = min(self._rooms["recent"], RECENT_STEPS)
         self._kept = {name: np.zeros(0, self._record) for name in self._rooms}
         self._filled = dict.fromkeys(self._rooms, 0)
+        self._backlog = Backlog()
+        self._sampled = 0
         self.steps = 0
         self.terminations = 0
         self.reward_range = (np.inf, -np.inf)
@@ -89,22 +92,34 @@ class Sampler:
 
     @property
     def nbytes(self) -> int:
-        return sum(kept.nbytes for kept in self._kept.values())
+        return self._backlog.nbytes + sum(kept.nbytes for kept in self._kept.values())
 
-    def add(
-        self,
-        observations: np.ndarray,
-        step_rows: np.ndarray,
-        actions: np.ndarray,
-        rewards: np.ndarray,
-        terminated: np.ndarray,
-    ) -> None:
-        """Takes a batch. Beyond two scans of rewards and flags, only kept steps cost anything."""
+    def add(self, steps: Steps) -> None:
+        """Takes a batch, and keeps no reference to it."""
+        if not self._backlog.has_room_for(steps):
+            self._catch_up()
+        if self._backlog.has_room_for(steps):
+            self._backlog.add(steps)
+        else:
+            self._pick(steps)
+        rewards, (low, high) = steps.rewards, self.reward_range
+        lowest, highest = rewards.item(rewards.argmin()), rewards.item(rewards.argmax())
+        self.reward_range = (min(low, lowest), max(high, highest))
+        self.terminations += int(np.count_nonzero(steps.terminated))
+        self.steps += len(rewards)
+
+    def _catch_up(self) -> None:
+        if steps := self._backlog.drain():
+            self._pick(steps)
+
+    def _pick(self, batch: Steps) -> None:
+        """Beyond two scans of rewards and flags, only the steps that are kept cost anything."""
+        observations, step_rows, actions, rewards, terminated = batch
         count = len(actions)
 
         def take(steps: np.ndarray) -> np.ndarray:
             records = np.zeros(len(steps), self._record)
-            records["time"] = self.steps + steps
+            records["time"] = self._sampled + steps
             records["rows"] = observations.take(step_rows[steps][:, None] + (0, 1), axis=0)
             records["rows"] += observations.dtype.type(0)  # turns −0 into 0
             records["action"] = actions[steps]
@@ -112,21 +127,18 @@ class Sampler:
             records["terminated"] = terminated[steps]
             return records
 
-        self._spread(take, self.steps + count)
+        self._spread(take, self._sampled + count)
         self._push("recent", take, np.arange(max(count - self._rooms["recent"], 0), count))
-        if self.steps + count >= self._usual_until:
+        if self._sampled + count >= self._usual_until:
             self._learn_usual_rewards()
-            self._usual_until = 2 * (self.steps + count)
-        ends = np.flatnonzero(terminated)
-        self._push("ends", take, ends)
+            self._usual_until = 2 * (self._sampled + count)
+        self._push("ends", take, np.flatnonzero(terminated))
         self._push("odd", take, self._unusual(rewards))
-        low, high = self.reward_range
-        self.reward_range = (min(low, float(rewards.min())), max(high, float(rewards.max())))
-        self.terminations += len(ends)
-        self.steps += count
+        self._sampled += count
 
     def sample(self, search: bool) -> Sample:
         """A sample that is not for a search holds only part of a large spread."""
+        self._catch_up()
         spread = self._held("spread")
         chosen = np.arange(len(spread))
         if not search and spread.nbytes > _RETEST_BYTES:
@@ -139,6 +151,7 @@ class Sampler:
         return Sample(parts[0], parts[1], parts[2], self.steps, self.varied, search)
 
     def state(self) -> dict[str, np.ndarray]:
+        self._catch_up()
         counters = [self.steps, self.terminations, self._stride, self._next_spread]
         return {
             **{name: self._held(name).view(np.uint8).copy() for name in self._rooms},
@@ -151,7 +164,7 @@ class Sampler:
     def restore(self, state: dict[str, np.ndarray]) -> None:
         counters = state["counters"].tolist()
         self.steps, self.terminations, self._stride, self._next_spread = counters[:4]
-        self._usual_until = counters[4]
+        self._backlog, self._sampled, self._usual_until = Backlog(), self.steps, counters[4]
         self._filled = dict(zip(self._rooms, counters[5:], strict=True))
         self._kept = {name: state[name].copy().view(self._record) for name in self._rooms}
         self.reward_range = tuple(state["reward_range"].tolist())
@@ -189,7 +202,7 @@ class Sampler:
             room = self._capacity - self._filled["spread"]
             times = self._picks(first, min(room, (end - 1) // self._stride - first + 1) + 1)
             taken = min(int(np.searchsorted(times, end)), room)
-            self._push("spread", take, times[:taken] - self.steps)
+            self._push("spread", take, times[:taken] - self._sampled)
             self._next_spread = int(times[taken])
 
     def _picks(self, first_window: int, count: int) -> np.ndarray:

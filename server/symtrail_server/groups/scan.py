@@ -90,7 +90,7 @@ def ranks_within(labels: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 
 def _regions(places: np.ndarray, actions: np.ndarray, ages: np.ndarray) -> np.ndarray:
-    """(pairs, regions): by action, by ranges of each coordinate, and each again for recent pairs."""
+    """(pairs, regions): by action, by ranges of each coordinate, and both for recent pairs."""
     everywhere = np.ones((len(actions), 1), bool)
     by_action = actions[:, None] == np.unique(actions)
     cuts = np.quantile(places, _QUANTILES, axis=0)

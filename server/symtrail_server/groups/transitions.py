@@ -135,7 +135,7 @@ class Transitions:
         return np.where(usable, [self._ids.get(key, -1) for key in keys], -1)
 
     def _snapped(self, rows: np.ndarray) -> np.ndarray:
-        """Undoes an affine map's rounding: each number becomes the seen value next to it, or NaN."""
+        """Undoes an affine map's rounding: a number becomes the seen value next to it, or NaN."""
         snapped = np.empty(rows.shape)
         for feature, (values, midpoints, tolerance) in enumerate(self._seen_values):
             nearest = values[np.searchsorted(midpoints, rows[:, feature])]
