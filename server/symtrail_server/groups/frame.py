@@ -88,7 +88,13 @@ class Frame:
         # Whole numbers stay whole only if both features have equally many values.
         values = np.where(layout.is_float[plain], -1, np.where(bounded, high - low, 0))
         bounds = has_low.astype(int) + has_high
-        self.can_swap = (bounds[:, None] == bounds) & (values[:, None] == values)
+        self._kinds = bounds, values
+
+    @cached_property
+    def can_swap(self) -> np.ndarray:
+        """Built on demand, because it is square in the number of features."""
+        bounds, values = self._kinds
+        return (bounds[:, None] == bounds) & (values[:, None] == values)
 
     @property
     def obstacle(self) -> str | None:
