@@ -17,7 +17,6 @@ from benchmarks.operations import cpu_seconds
 from benchmarks.workloads import SETTINGS, WORKLOADS
 from tests.servers import RunningServer, running_server
 
-_STEPS_AT_ONCE = 5_000_000
 _KEYS = [0, 1, 2], [0, 1, 0], [3, 4, 5], [1, 0, 1]
 
 
@@ -25,15 +24,12 @@ def ingest(server: RunningServer, name: str, steps: int) -> tuple[float, float]:
     """Seconds on the clock and of CPU, the client's included, but not those of playing."""
     cpu = -cpu_seconds(server.process.pid)
     with symtrail.connect(server.address) as client:
-        # Played again and again, so that the stored steps are of one task.
-        workload = WORKLOADS[name](min(steps, _STEPS_AT_ONCE))
+        workload = WORKLOADS[name](steps)
         spaces = Discrete(workload.n_states), Discrete(workload.n_actions)
         detector = client.detector(name, *spaces, **SETTINGS)
-        episodes = list(workload.episodes())
         started, own = time.perf_counter(), time.process_time()
-        for _ in range(max(1, steps // _STEPS_AT_ONCE)):
-            for episode in episodes:
-                detector.add_episode(*episode)
+        for episode in workload.episodes():
+            detector.add_episode(*episode)
         detector.flush()
         seconds, cpu = time.perf_counter() - started, cpu + time.process_time() - own
     return seconds, cpu + cpu_seconds(server.process.pid)

@@ -26,6 +26,7 @@ SERVICE_NAME = pb.DESCRIPTOR.services_by_name["DetectorService"].full_name
 MAX_CALLS, MAX_STREAMS = 256, 1024
 
 _MAX_HEALTH_CALLS = 64
+_MAX_OPENING_BYTES = 6 << 20  # parsing nested spaces can take fifty times their size
 _SPARE_THREADS = 32  # for calls that are being refused
 _MAX_DETAILS = 2000  # bytes; a status travels in a header, escaped, and long ones are dropped
 _LOG_EVERY_SECONDS = 10
@@ -80,6 +81,10 @@ class Calls(grpc.ServerInterceptor):
         def parsed(raw: bytes | None, context: Context) -> Any:
             if raw is None:
                 raise InvalidInputError(f"{method} needs a request")
+            if len(raw) > _MAX_OPENING_BYTES and method == "OpenDetector":
+                raise LimitError(
+                    f"a request to {method} is limited to {_MAX_OPENING_BYTES:,} bytes"
+                )
             if is_ours and not self.ready.is_set():
                 self._await_recovery(method, context)
             try:

@@ -52,7 +52,13 @@ class Catalog:
                     "delete one, or raise --max-detectors"
                 )
             log = self._folder.create(declaration) if self._folder else None
-            detector = self._open[name] = self._make(declaration, log)
+            try:
+                detector = self._open[name] = self._make(declaration, log)
+            except BaseException:
+                if self._folder and log:
+                    log.close()
+                    self._folder.remove(name)
+                raise
         logs.info("created", detector=name)
         return detector
 

@@ -14,7 +14,7 @@ from symtrail_server.ledger import Ledger
 from symtrail_server.store import snapshots
 from symtrail_server.store.log import Log
 
-SNAPSHOT_SECONDS = 0.5
+SNAPSHOT_SECONDS = 0.2
 _SNAPSHOT_PAYBACK = 2  # a snapshot waits until it saves this many times the time that it takes
 
 

@@ -11,6 +11,7 @@ from symtrail_server.counts.tally import Tally
 from symtrail_server.groups import GroupFinder
 
 REMEMBERED_WRITERS = 100_000
+_WRITER_BYTES, _FEATURE_BYTES = 160, 32  # roughly; a feature has its bounds in several forms
 
 
 class Ledger:
@@ -21,11 +22,13 @@ class Ledger:
         """How many batches it holds."""
         self.inferred_steps = 0
         self._action_start = declaration.action_start
+        self._space_bytes = _FEATURE_BYTES * declaration.layout.width
         self._sequences: dict[str, int] = {}
 
     @property
     def nbytes(self) -> int:
-        return self.tally.nbytes + self.finder.nbytes
+        writers = _WRITER_BYTES * len(self._sequences)
+        return self.tally.nbytes + self.finder.nbytes + self._space_bytes + writers
 
     def has(self, batch: Batch) -> bool:
         return bool(batch.writer) and batch.sequence <= self._sequences.get(batch.writer, 0)

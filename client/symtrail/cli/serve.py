@@ -64,7 +64,7 @@ _COUNT = click.IntRange(1, 1_000_000)
     "--snapshot-seconds",
     "Take a snapshot once it saves a restart this much counting; 0 for as often as possible.",
     type=click.FloatRange(0),
-    default=0.5,
+    default=0.2,
 )
 @_option("--log-format", "Of standard error.", type=click.Choice(["json", "text"]), default="json")
 @_option("--log-level", "", type=click.Choice(["info", "warning", "error"]), default="info")
@@ -83,9 +83,8 @@ def serve(**given: Any) -> None:
             wait([recovery], _WAKE_SECONDS)
         if not signals:
             recovery.result()
-            click.echo(f"symtrail is listening on {server.address}")
-            if server.metrics_address:
-                click.echo(f"metrics are on {server.metrics_address}")
+            metrics = server.metrics_address and f"\nmetrics are on {server.metrics_address}"
+            click.echo(f"symtrail is listening on {server.address}{metrics or ''}")
         while not signals:
             time.sleep(_WAKE_SECONDS)
     # All is stored. A normal exit would wait for a refresh or a compilation that nobody needs.

@@ -8,7 +8,7 @@ import numpy as np
 
 from symtrail.backend import Keys
 from symtrail.episodes import Batch
-from symtrail.errors import InvalidInputError
+from symtrail.errors import InvalidInputError, LimitError
 from symtrail.group import Check, Evidence, Group, Verdict
 from symtrail.settings import Declaration, Settings
 from symtrail.spaces import Layout, require_discrete
@@ -16,6 +16,7 @@ from symtrail.v1 import symtrail_pb2 as pb
 from symtrail.values import Info, Pairs, Similarity
 from symtrail.wire import spaces, tensors
 
+MAX_GROUP_NUMBERS = 1 << 23
 _GROUP_ARRAYS = ("matrices", "offsets", "permutations", "action_permutations")
 
 
@@ -137,6 +138,9 @@ def put_group(message: pb.Group, group: Group, plain: bool = False) -> None:
 
 def get_group(message: pb.Group) -> Group:
     arrays = {name: tensors.get_optional(message, name) for name in _GROUP_ARRAYS}
+    # Checking a group takes several copies of it, at eight bytes a number.
+    if any(array is not None and array.size > MAX_GROUP_NUMBERS for array in arrays.values()):
+        raise LimitError(f"a group that is sent is limited to {MAX_GROUP_NUMBERS:,} numbers")
     return Group(**arrays, evidence=_get_evidence(message))
 
 
