@@ -132,7 +132,8 @@ class Group:
         if len(point) not in (1, len(matrices[0])):
             raise InvalidInputError(f"centre needs 1 or {len(matrices[0])} numbers, not {centre}")
         point = np.broadcast_to(point, len(matrices[0]))
-        return cls.from_generators(matrices, actions, offsets=point - np.stack(matrices) @ point)
+        offsets = group_algebra.offsets_about(point, np.stack(matrices))
+        return cls.from_generators(matrices, actions, offsets=offsets)
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> "Group":

@@ -77,6 +77,12 @@ def checked(
     return maps, shifts, actions
 
 
+def offsets_about(centre: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Offsets with which the matrices leave `centre` in place, and 0 for mere rounding."""
+    offsets = centre - matrices @ centre
+    return np.where(abs(offsets) > 1e-7 * abs(centre), offsets, 0.0)
+
+
 def identity_like(one_map: np.ndarray) -> np.ndarray:
     """The identity, as the same kind of map."""
     return np.eye(len(one_map)) if one_map.ndim == 2 else np.arange(len(one_map))

@@ -16,6 +16,7 @@ from symtrail.errors import InvalidInputError
 from symtrail.group import Group, Verdict
 from symtrail.spaces import Layout
 from symtrail_server.groups import GroupFinder
+from symtrail_server.groups.frame import Element, Frame, generated
 from symtrail_server.groups.tallies import split_digits
 
 SEED = 100
@@ -58,6 +59,16 @@ def test_finds_the_whole_group_in_disguise(name, steps):
 def test_finds_a_swap_among_32_features():
     env = SYMMETRIC["synthetic"].make(SEED)
     assert found(SYMMETRIC["synthetic"], 2000, env).group == env.unwrapped.group
+
+
+def test_rescaled_swaps_close_despite_rounding():
+    lander = gym.make("LunarLander-v3")
+    for seed in range(SEED, SEED + 60):
+        env = tasks.Disguise(lander, seed)
+        truth, frame = env.disguised(LANDER), Frame(Layout(env.observation_space), 4)
+        targets = abs(truth.matrices[1]).argmax(axis=0)
+        states = frame.signed_permutation(targets, np.sign(truth.matrices[1][targets, range(8)]))
+        assert generated([Element(states, truth.action_permutations[1])]) == truth
 
 
 def test_lander_needs_its_leg_swap():

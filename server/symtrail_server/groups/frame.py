@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from symtrail.group import Group
+from symtrail.group_algebra import offsets_about
 from symtrail.group_words import SQUARE_SYMMETRIES, image_axes, image_permutation
 from symtrail.spaces import Layout, Leaf
 
@@ -131,7 +132,7 @@ class Frame:
         ratios = signs * self._unit[targets] / self._unit
         matrix = np.zeros((len(targets), len(targets)))
         matrix[targets, np.arange(len(targets))] = ratios
-        return StateMap(matrix, self._centre - matrix @ self._centre)
+        return StateMap(matrix, offsets_about(self._centre, matrix))
 
     def image_maps(self) -> list[StateMap]:
         """The symmetries of the square that fit every image, applied to all of them at once."""
