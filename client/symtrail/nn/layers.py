@@ -50,6 +50,7 @@ class _Expanded(nn.Module):
 
     basis: Tensor
     bias_basis: Tensor
+    sources: Tensor | None
 
     def __init__(
         self, inputs: ArrayLike, outputs: ArrayLike, in_copies: int, out_copies: int, bias: bool
@@ -63,6 +64,7 @@ class _Expanded(nn.Module):
         bias_basis = equivariant_basis(np.ones((np.shape(outputs)[0], 1, 1)), outputs)
         self.register_buffer("basis", _unit_variance(basis))
         self.register_buffer("bias_basis", _unit_variance(bias_basis))
+        self.register_buffer("sources", self._sources(out_copies), persistent=False)
         self.coefficients = nn.Parameter(torch.empty(rank, out_copies, in_copies))
         self.bias_coefficients = None
         if bias and len(bias_basis):
@@ -80,9 +82,20 @@ class _Expanded(nn.Module):
             return None
         return torch.mm(self.bias_basis, self.bias_coefficients).view(-1)
 
+    def _sources(self, out_copies: int) -> Tensor | None:
+        """Where the basis only ties weights together, the row of coefficients for each run."""
+        chosen = self.basis.argmax(1)
+        if not torch.allclose(self.basis, F.one_hot(chosen, self.basis.shape[1]).to(self.basis)):
+            return None
+        copies = torch.arange(out_copies)[:, None]
+        return (chosen.view(self._out_size, 1, self._in_size) * out_copies + copies).view(-1)
+
     def _blocks(self) -> Tensor:
         """Weights by output component and copy, then input component and copy."""
         rank, out_copies, in_copies = self.coefficients.shape
+        if self.sources is not None:
+            runs = self.coefficients.view(-1, in_copies).index_select(0, self.sources)
+            return runs.view(self._out_size, out_copies, self._in_size, in_copies)
         blocks = torch.mm(self.basis, self.coefficients.view(rank, -1))
         return blocks.view(self._out_size, self._in_size, out_copies, in_copies).transpose(1, 2)
 
