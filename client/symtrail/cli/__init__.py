@@ -4,8 +4,10 @@ from typing import Any
 
 import click
 
+from symtrail.cli.compare import compare
 from symtrail.cli.discover import discover
 from symtrail.cli.serve import serve
+from symtrail.cli.train import train
 from symtrail.errors import InvalidInputError, SymtrailError
 
 
@@ -27,5 +29,7 @@ def main() -> None:
     """
 
 
+main.add_command(compare)
 main.add_command(discover)
 main.add_command(serve)
+main.add_command(train)
