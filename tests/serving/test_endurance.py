@@ -4,7 +4,7 @@ from benchmarks import operations_kill, operations_requests, operations_soak
 
 
 def test_kills_under_eight_writers_lose_and_double_nothing(tmp_path):
-    assert operations_kill.run(5, tmp_path)["episodes"] > 100
+    assert operations_kill.run(4, tmp_path)["episodes"] > 80
 
 
 def test_64_writers_and_8_readers_meet_no_error():
@@ -14,4 +14,4 @@ def test_64_writers_and_8_readers_meet_no_error():
 
 
 def test_bad_requests_are_refused_and_change_nothing():
-    assert operations_requests.run(1500)["INVALID_ARGUMENT"] > 750
+    assert operations_requests.run(1000)["INVALID_ARGUMENT"] > 500

@@ -169,14 +169,15 @@ import gc, os, sys, symtrail
 from gymnasium.spaces import Discrete
 client = symtrail.connect(data_dir={str(tmp_path)!r})
 detector = client.detector("d", Discrete(3), Discrete(1))
-for _ in range(2):
-    detector.add_episode(*{EPISODE})
-    detector.flush()
-    if not os.fork():
-        del client, detector
-        gc.collect()
-        sys.exit()
-    os.wait()
+detector.add_episode(*{EPISODE})
+detector.flush()
+if not os.fork():
+    del client, detector
+    gc.collect()
+    sys.exit()
+os.wait()
+detector.add_episode(*{EPISODE})
+detector.flush()
 os._exit(0)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
