@@ -1,4 +1,4 @@
-"""Times a restart, from the start of the process to its first answer, against the ingest.
+"""Times a restart, from the start of the process until it serves, against the ingest.
 
 python -m benchmarks.operations_restart [--steps 50000000] [WORKLOAD...]
 """
@@ -39,13 +39,15 @@ def ingest(server: RunningServer, name: str, steps: int) -> tuple[float, float]:
 def restarted(folder: Path, label: str, name: str, visits: list) -> Iterator[RunningServer]:
     started = time.perf_counter()
     with running_server("--data-dir", folder) as server, symtrail.connect(server.address) as client:
+        seconds, cpu = time.perf_counter() - started, cpu_seconds(server.process.pid)
         detector = client.detector(name)
         assert detector.similarity(*_KEYS).visits.tolist() == visits
-        seconds, cpu = time.perf_counter() - started, cpu_seconds(server.process.pid)
+        answered = time.perf_counter() - started
         info, [recovered] = detector.info(), server.events("recovered")
         print(
             f"  after {label}: {seconds:.2f} s, {cpu:.2f} s of CPU; reading the store took "
             f"{recovered['seconds']:.2f} s, with {recovered['replayed_batches']} batches replayed; "
+            f"χ answers after {answered:.2f} s, and "
             f"{info.pairs:,} pairs are back after {time.perf_counter() - started:.2f} s"
         )
         yield server

@@ -15,7 +15,6 @@ from symtrail_server.store import snapshots
 from symtrail_server.store.log import Log
 
 SNAPSHOT_SECONDS = 0.2
-_SNAPSHOT_PAYBACK = 2  # a snapshot waits until it saves this many times the time that it takes
 
 
 class Keeper:
@@ -70,9 +69,8 @@ class Keeper:
 
     @property
     def snapshot_due(self) -> bool:
-        worthwhile = self._least_seconds and max(
-            self._least_seconds, _SNAPSHOT_PAYBACK * self._snapshot_cost
-        )
+        # A snapshot waits until it saves as much time as it takes.
+        worthwhile = self._least_seconds and max(self._least_seconds, self._snapshot_cost)
         wanted = self._snapshot_wanted or self._unsaved_seconds > worthwhile
         return bool(self.log and wanted and not self.closed and not self.fault)
 

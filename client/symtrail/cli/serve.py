@@ -1,5 +1,6 @@
 """`symtrail serve`."""
 
+import gc
 import os
 import re
 import signal
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from symtrail_server.server import Server
 
 _WAKE_SECONDS = 0.05
+# Loading numba makes many objects that live for good. Scanning them took a sixth of a start.
+_STARTING_GC_THRESHOLD = 500_000
 
 
 def _size(_: click.Context, __: click.Parameter, given: str | None) -> int | None:
@@ -77,10 +80,14 @@ def serve(**given: Any) -> None:
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
+    usual = gc.get_threshold()
+    gc.set_threshold(_STARTING_GC_THRESHOLD)
     with _server(given) as server:
         recovery = ThreadPoolExecutor(1, "recover").submit(server.recover)
         while not (signals or recovery.done()):
             wait([recovery], _WAKE_SECONDS)
+        gc.freeze()
+        gc.set_threshold(*usual)
         if not signals:
             recovery.result()
             metrics = server.metrics_address and f"\nmetrics are on {server.metrics_address}"

@@ -44,13 +44,17 @@ def get(tensor: pb.Tensor, field: str) -> np.ndarray:
         dtype = dtype_named(name, field)
         if len(data) % dtype.itemsize:
             raise InvalidInputError(f"{field}: {len(data)} bytes are no whole number of {name}")
-        array = np.frombuffer(bytearray(data), np.uint8 if dtype.kind == "b" else dtype)
-        array = array.astype(dtype, copy=False)
+        is_bool = name == "bool"  # whose bytes may hold more than 0 and 1
+        array = (
+            np.frombuffer(data, np.uint8) != 0 if is_bool else np.frombuffer(bytearray(data), dtype)
+        )
     else:
         require_few(len(tensor.values), field)
         array = np.array(tensor.values, np.float64)
     if not shape:
         return array
+    if len(shape) == 2 and shape[0] > 0 and shape[0] * shape[1] == array.size > 0:
+        return array.reshape(shape[0], -1)  # rows, as nearly every call sends them
     sizes = checked_shape(shape, field)
     if math.prod(sizes) != array.size:
         raise InvalidInputError(f"{field} has {array.size} numbers, but the shape {sizes}")
