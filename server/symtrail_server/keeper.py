@@ -164,8 +164,10 @@ class Keeper:
         replayed = ledger.position - saved
         self._unsaved_seconds = time.perf_counter() - started if replayed else 0.0
         self.latest, self.nbytes, self._sound = ledger, ledger.nbytes, True
-        figures = {"steps": ledger.tally.steps, "seconds": round(time.perf_counter() - began, 3)}
-        logs.info("recovered", detector=name, replayed_batches=replayed, **figures)
+        steps, seconds = ledger.tally.steps, round(time.perf_counter() - began, 3)
+        logs.info(
+            "recovered", detector=name, replayed_batches=replayed, steps=steps, seconds=seconds
+        )
 
     def _from_snapshot(self, log: Log) -> Ledger:
         try:
