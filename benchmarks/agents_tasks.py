@@ -116,9 +116,9 @@ TASKS = {
     "cartpole": Task("CartPole-v1", 475, 6_000, 50_000, ceiling=lambda t: 500 - t),
     "acrobot": Task("Acrobot-v1", -100, 8_000, 30_000, ceiling=lambda t: 0),
     "grid": ExactTask(
-        "symtrail/Grid-v0", 0.95, 4_000, 20_000, arguments={"observation": "coordinates"}
+        "symtrail/Grid-v0", 0.95, 3_000, 20_000, arguments={"observation": "coordinates"}
     ),
-    "prey": ExactTask("symtrail/PredatorPrey-v0", 0.95, 3_000, 30_000),
+    "prey": ExactTask("symtrail/PredatorPrey-v0", 0.95, 2_000, 30_000),
     "index-grid": ExactTask("symtrail/Grid-v0", 0.95, 1_000, 30_000, arguments={"size": 13}),
     "lopsided": Task("LopsidedCartPole-v0", 475, 1_000, 20_000, ceiling=lambda t: 500 - t),
     "car": Task("MountainCar-v0", -110, 1_000, 20_000, ceiling=lambda t: 0),

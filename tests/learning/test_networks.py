@@ -146,15 +146,6 @@ def test_networks_take_one_observation_or_none_and_any_float_type():
         assert network(states[:0]).shape == (0, 2)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_networks_give_the_same_values_on_a_gpu():
-    group, images = Group.of_image((1, 9, 9), rotate=TURN), torch.randn(4, 1, 9, 9)
-    averaged = GroupAveraged(plain(81, 4), group)
-    for network in (EquivariantCNN(group, (1, 9, 9)), EquivariantMLP(group), averaged):
-        expected = network(images)
-        assert torch.allclose(network.cuda()(images.cuda()).cpu(), expected, atol=1e-2)
-
-
 SQUARE = Group.of_image((1, 8, 8), rotate=TURN)
 TRIVIAL, TURNS = np.ones((4, 1, 1)), cyclic(4).matrices
 

@@ -126,7 +126,7 @@ class DQN:
                 learner.forget_values()  # they were values of novelty
             if self.steps % TRAIN_EVERY == 0:
                 learner.observe(replay.rows[replay.latest(TRAIN_EVERY)])
-                if self.steps >= self.hyperparameters.learning_starts:
+                if replay.added >= self.hyperparameters.learning_starts:
                     self._train()
         return self
 

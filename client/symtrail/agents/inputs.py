@@ -11,7 +11,6 @@ from gymnasium import spaces
 
 from symtrail.agents.checkpoint import pack_space
 from symtrail.agents.guide import MAX_GROUP_ORDER
-from symtrail.cli.options import make_env
 from symtrail.errors import InvalidInputError, LimitError
 from symtrail.group import Group
 from symtrail.spaces import Layout
@@ -28,7 +27,10 @@ class NoEnv(gymnasium.Env):
 
 def checked_env(env: Any, like: gymnasium.Env | None = None) -> gymnasium.Env:
     if isinstance(env, str):
-        env = make_env(env, {})
+        try:
+            env = gymnasium.make(env)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise InvalidInputError(f"env {env!r} can't be made: {error}") from None
     if not isinstance(env, gymnasium.Env):
         raise InvalidInputError(f"env must be one Gymnasium Env or its id, not {type(env)}")
     for kind in ("observation_space", "action_space") if like else ():
@@ -78,7 +80,7 @@ def _is_single(layout: Layout, observations: Any) -> bool:
     try:
         for key in leaf.path:
             # A list of nested observations is a batch.
-            kind: type = Mapping if isinstance(key, str) else tuple
+            kind: Any = Mapping if isinstance(key, str) else tuple
             if not isinstance(value, kind):
                 return False
             value = value[key]

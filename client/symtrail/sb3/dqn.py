@@ -91,8 +91,7 @@ class SymDQN(DQN):
         # DQN.train has no hook for a further loss, so this repeats its steps in its order.
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
-        if self.weight and self.use_group:
-            self._follow_group(batch_size)
+        self._follow_group(batch_size)
         uses_pairs = bool(self.weight) and self.group is None
         td_losses, pair_losses, pair_counts = [], [], []
         for _ in range(gradient_steps):
@@ -190,7 +189,7 @@ class SymDQN(DQN):
         )
 
     def _follow_group(self, batch_size: int) -> None:
-        group = self._guide.group(self.num_timesteps)
+        group = self._guide.group(self.num_timesteps) if self.weight and self.use_group else None
         self._stored["statistics"] = statistics_of(self._vec_normalize_env, self._layout)
         if self._averaging and group != self.group:
             self._stop_averaging(self._averaging, batch_size)
