@@ -163,3 +163,13 @@ def test_gamma_one_with_an_endless_cycle_says_so(embedded):
     detector.add_episode([[0], [1]] * 5, [0] * 9, [1] * 9)
     assert listed(detector) == {}
     assert "don't settle" in detector.info().pairs_note
+
+
+def test_actions_closer_than_the_noise_get_no_partners(embedded):
+    random = np.random.default_rng(0)
+    detector = embedded.detector("d", Discrete(5), Discrete(2), reward_quantum=100)
+    states, actions = random.integers(4, size=200_000), random.integers(2, size=200_000)
+    rewards = 10 * (states == 3) + 0.1 * actions + random.normal(size=200_000)
+    detector.add_episodes(states.repeat(2), actions, rewards, np.ones(200_000), True)
+    assert listed(detector) == {}
+    assert "less than the task's noise" in detector.info().pairs_note

@@ -17,7 +17,7 @@ from symtrail.errors import (
 )
 from symtrail.group import Check, Evidence, Group, Verdict
 from symtrail.settings import Settings
-from symtrail.values import Info, Pairs, Similarity
+from symtrail.values import Info, Pairs, Similarity, Visits
 
 __all__ = [
     "AuthenticationError",
@@ -40,6 +40,7 @@ __all__ = [
     "SymtrailError",
     "UnavailableError",
     "Verdict",
+    "Visits",
     "connect",
     "envs",
 ]

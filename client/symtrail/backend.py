@@ -10,7 +10,7 @@ from symtrail.episodes import Batch
 from symtrail.errors import InvalidInputError
 from symtrail.group import Check, Group
 from symtrail.settings import Declaration, checked_count
-from symtrail.values import Info, Pairs, Similarity
+from symtrail.values import Info, Pairs, Similarity, Visits
 
 DEFAULT_PARTNERS, MAX_PARTNERS = 8, 1024
 
@@ -38,12 +38,17 @@ class Backend(Protocol):
 
     def delete(self, name: str) -> None: ...
 
-    def ingest(self, name: str, batch: Batch) -> None:
-        """Counts a batch, unless its writer has sent that sequence number or a later one."""
+    def ingest(self, name: str, batch: Batch) -> int:
+        """The steps counted: none, if the writer has sent that sequence number or a later one."""
 
     def refresh(self, name: str) -> None: ...
 
     def similarity(self, name: str, keys: Keys, partners: Keys) -> Similarity: ...
+
+    def keys(self, name: str, limit: int) -> Visits: ...
+
+    def list_episodes(self, name: str, page_token: str) -> tuple[list[Batch], str]:
+        """Stored batches, in pages like those of `list_pairs`."""
 
     def list_pairs(self, name: str, page_token: str) -> tuple[Pairs, str]:
         """One page and the next one's token. The first and the last token are empty."""
@@ -76,6 +81,10 @@ def checked_keys(
 def checked_draw(count: Any, seed: Any) -> tuple[int, int | None]:
     count = checked_count(count, "n", 0, 2**31 - 1)
     return count, None if seed is None else checked_count(seed, "seed", 0, 2**64 - 1)
+
+
+def checked_key_limit(limit: Any) -> int:
+    return checked_count(limit, "limit", 0, 2**31 - 1)
 
 
 def checked_limit(limit: Any) -> int:

@@ -10,13 +10,19 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from symtrail import columns
-from symtrail.backend import DEFAULT_PARTNERS, checked_draw, checked_keys, checked_limit
+from symtrail.backend import (
+    DEFAULT_PARTNERS,
+    checked_draw,
+    checked_key_limit,
+    checked_keys,
+    checked_limit,
+)
 from symtrail.episodes import Batch, checked_batch, checked_endings, checked_steps
 from symtrail.errors import InvalidInputError, UnavailableError
 from symtrail.group import Check, Group
 from symtrail.recorder import Potential, Recorder, Track, VectorRecorder
 from symtrail.settings import Declaration, Settings, checked_settings
-from symtrail.values import Info, Pairs, Similarity
+from symtrail.values import Info, Pairs, Similarity, Visits
 from symtrail.writer import Writer
 
 if TYPE_CHECKING:
@@ -131,6 +137,13 @@ class Detector:
         )
         self.flush()
         return self._backend.similarity(self.name, keys, partners)
+
+    def keys(self, limit: int = 1000) -> Visits:
+        """The `limit` most visited keys, in that order."""
+        limit = checked_key_limit(limit)
+        self.flush()
+        found = self._backend.keys(self.name, limit)
+        return replace(found, observations=self._layout.restore(found.observations))
 
     def pairs(self) -> Iterator[Pairs]:
         """Refreshes, then pages through each unordered pair of seen keys that the rule serves."""

@@ -1,6 +1,6 @@
 """Episodes as columns: their validation, and how they are cut into batches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,8 +74,17 @@ def checked_steps(
     return rows, actions, rewards, potentials
 
 
-def checked_batch(declaration: Declaration, batch: Batch, *, flat: bool = True) -> Batch:
-    """`batch` in canonical types. Its observations are rows if `flat`, else in the user's form."""
+def checked_batch(
+    declaration: Declaration,
+    batch: Batch,
+    *,
+    flat: bool = True,
+    place: Callable[[int, int], str] = "step {1} of episode {0}".format,
+) -> Batch:
+    """`batch` in canonical types. Its observations are rows if `flat`, else in the user's form.
+
+    `place` says where a piece's step is, for an error.
+    """
     if batch.detector_uid not in ("", declaration.uid):
         raise NotFoundError(f"detector {declaration.name!r} was deleted, and made anew since")
     lengths = _per_episode(batch.lengths, "lengths", 2**31)
@@ -93,7 +102,7 @@ def checked_batch(declaration: Declaration, batch: Batch, *, flat: bool = True) 
             declaration, rows, batch.actions, batch.rewards, batch.potentials, len(lengths)
         )
     except InvalidInputError as error:
-        raise _with_episode(*error.culprit, lengths) if error.culprit else error from None
+        raise _with_episode(*error.culprit, lengths, place) if error.culprit else error from None
     identity = batch.writer, batch.sequence, batch.detector_uid
     return Batch(*checked, lengths, endings, batch.lookahead, *identity)
 
@@ -159,8 +168,10 @@ def _check_pieces(declaration: Declaration, batch: Batch, continuing: np.ndarray
         raise InvalidInputError("lengths: a piece that continues must exceed its lookahead")
 
 
-def _with_episode(field: str, step: int, problem: str, lengths: np.ndarray) -> InvalidInputError:
+def _with_episode(
+    field: str, step: int, problem: str, lengths: np.ndarray, place: Callable[[int, int], str]
+) -> InvalidInputError:
     sizes = lengths + (field not in ("actions", "rewards"))
     episode = int(np.searchsorted(np.cumsum(sizes), step, side="right"))
     step -= int(sizes[:episode].sum())
-    return InvalidInputError(f"{field} at step {step} of episode {episode}: {problem}")
+    return InvalidInputError(f"{field} at {place(episode, step)}: {problem}")

@@ -15,8 +15,8 @@ from symtrail.group import Check, Group
 from symtrail.settings import Declaration
 from symtrail.v1 import symtrail_pb2 as pb
 from symtrail.v1.symtrail_pb2_grpc import DetectorServiceStub
-from symtrail.values import Info, Pairs, Similarity
-from symtrail.wire import messages, status
+from symtrail.values import Info, Pairs, Similarity, Visits
+from symtrail.wire import messages, status, tensors
 from symtrail.wire import spaces as wire_spaces
 from symtrail.wire.credentials import Credentials
 
@@ -83,10 +83,10 @@ class RemoteBackend:
     def delete(self, name: str) -> None:
         self._call(self._stub.DeleteDetector, pb.DeleteDetectorRequest(name=name))
 
-    def ingest(self, name: str, batch: Batch) -> None:
+    def ingest(self, name: str, batch: Batch) -> int:
         request = pb.IngestRequest(name=name)
         messages.put_batch(request.episodes, batch)
-        self._call(self._stub.Ingest, request)
+        return self._call(self._stub.Ingest, request).steps
 
     def refresh(self, name: str) -> None:
         self._call(self._stub.Refresh, pb.RefreshRequest(name=name), slow=True)
@@ -96,6 +96,15 @@ class RemoteBackend:
         messages.put_keys(request.keys, keys)
         messages.put_keys(request.partners, partners)
         return messages.get_similarity(self._call(self._stub.GetSimilarity, request))
+
+    def keys(self, name: str, limit: int) -> Visits:
+        reply = self._call(self._stub.ListKeys, pb.ListKeysRequest(name=name, limit=limit))
+        return Visits(*messages.get_keys(reply.keys), tensors.get(reply.visits, "visits"))
+
+    def list_episodes(self, name: str, page_token: str) -> tuple[list[Batch], str]:
+        request = pb.ListEpisodesRequest(name=name, page_token=page_token)
+        reply = self._call(self._stub.ListEpisodes, request)
+        return list(map(messages.get_batch, reply.batches)), reply.next_page_token
 
     def list_pairs(self, name: str, page_token: str) -> tuple[Pairs, str]:
         request = pb.ListPairsRequest(name=name, page_token=page_token)

@@ -32,6 +32,18 @@ class Pairs:
 
 
 @dataclass(frozen=True, eq=False)
+class Visits:
+    """Keys, and how often each was visited."""
+
+    observations: Any
+    actions: np.ndarray
+    visits: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+
+@dataclass(frozen=True, eq=False)
 class Similarity:
     """Scores of key pairs. A key that was never counted has 0 visits and scores 0."""
 

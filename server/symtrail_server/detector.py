@@ -14,7 +14,7 @@ from symtrail.episodes import Batch
 from symtrail.errors import ExpiredError, InvalidInputError, StorageError
 from symtrail.group import Check, Group
 from symtrail.settings import Declaration
-from symtrail.values import Info, Pairs, Similarity
+from symtrail.values import Info, Pairs, Similarity, Visits
 from symtrail_server import logs
 from symtrail_server.counts.tally import Tally
 from symtrail_server.hosted import DetectorReading
@@ -113,6 +113,17 @@ class Detector:
     def similarity(self, keys: Keys, partners: Keys) -> Similarity:
         with self.keeper.changing() as ledger:
             return ledger.tally.similarity(self._numbers(keys), self._numbers(partners))
+
+    def keys(self, limit: int) -> Visits:
+        with self.keeper.lock:
+            tally = self.keeper.ledger().tally
+            visits, observations = (
+                tally.trails.visits[: len(tally.keys)].copy(),
+                tally.keys.observations,
+            )
+        most = np.argsort(-visits, kind="stable")[:limit]
+        states, actions = tally.keys.parts(most)
+        return Visits(observations[states], actions + self.declaration.action_start, visits[most])
 
     def list_pairs(self, token: str) -> tuple[Pairs, str]:
         revision, cursor = self._resume(token) if token else (self._revision, (0, 0))

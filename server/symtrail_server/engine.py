@@ -1,22 +1,23 @@
 """The Backend that holds the counts: it validates each call and passes it to a detector."""
 
 import os
+import re
 import secrets
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from symtrail.backend import Keys, checked_draw, checked_keys, checked_limit
+from symtrail.backend import Keys, checked_draw, checked_key_limit, checked_keys, checked_limit
 from symtrail.episodes import Batch, checked_batch
 from symtrail.errors import ConflictError, InvalidInputError, NotFoundError
 from symtrail.group import Check, Group
 from symtrail.settings import CONFIGURABLE, Declaration, Settings, checked_settings
 from symtrail.spaces import Layout, require_discrete
-from symtrail.values import Info, Pairs, Similarity
+from symtrail.values import Info, Pairs, Similarity, Visits
 from symtrail_server.catalog import Catalog
 from symtrail_server.chores import Chore
 from symtrail_server.detector import Detector
@@ -27,6 +28,7 @@ from symtrail_server.store.folder import Folder
 from symtrail_server.warmup import warm_up
 
 _REFRESH_THREADS, _SNAPSHOT_THREADS = 4, 2
+_EPISODE_PAGE_BYTES = 1 << 20
 
 
 class Engine:
@@ -87,7 +89,7 @@ class Engine:
     def delete(self, name: str) -> None:
         self._detectors.delete(name)
 
-    def ingest(self, name: str, batch: Batch) -> None:
+    def ingest(self, name: str, batch: Batch) -> int:
         detector = self._detectors[name]
         columns = batch.actions, batch.rewards, batch.potentials, batch.lengths
         _require_size(detector, batch.observations, *columns)
@@ -96,6 +98,7 @@ class Engine:
         with self._totalling:
             self._ingested_steps += steps
         self._look_after(detector)
+        return steps
 
     def refresh(self, name: str) -> None:
         detector = self._detectors[name]
@@ -110,6 +113,13 @@ class Engine:
                 f"partner_actions: got {len(partners[1])} for {len(keys[1])} actions"
             )
         return detector.similarity(keys, partners)
+
+    def keys(self, name: str, limit: int) -> Visits:
+        detector, limit = self._detectors[name], checked_key_limit(limit)
+        detector.load()
+        known = len(detector.keeper.latest.tally.keys)
+        require_reply(min(limit, known), detector.declaration.layout.row_bytes)
+        return detector.keys(limit)
 
     def list_pairs(self, name: str, page_token: str) -> tuple[Pairs, str]:
         return self._current(name).list_pairs(page_token)
@@ -135,12 +145,23 @@ class Engine:
     def info(self, name: str) -> Info:
         return self._current(name).info()
 
-    def batches(self, name: str) -> Iterator[Batch]:
-        """Every batch that a stored detector has accepted so far, once each and in order."""
+    def list_episodes(self, name: str, page_token: str) -> tuple[list[Batch], str]:
         log = self._detectors[name].keeper.log
         if log is None:
             raise ConflictError(f"detector {name!r} is in memory, where no episodes are kept")
-        return log.batches()
+        uid, after, end = log.declaration.uid, 0, log.head.position
+        if page_token:
+            place = re.fullmatch(rf"{uid}-([0-9]{{1,18}})-([0-9]{{1,18}})", page_token)
+            if not (place and int(place[1]) < int(place[2]) <= end):
+                raise InvalidInputError("page_token is not one that this detector's listing gave")
+            after, end = int(place[1]), int(place[2])
+        page, size = [], 0
+        for position, batch in zip(range(after + 1, end + 1), log.batches(after), strict=False):
+            page.append(batch)
+            size += batch.nbytes + 256
+            if size >= _EPISODE_PAGE_BYTES and position < end:
+                return page, f"{uid}-{position}-{end}"
+        return page, ""
 
     def recover(self) -> None:
         warm_up()

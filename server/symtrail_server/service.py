@@ -7,7 +7,7 @@ import grpc
 from symtrail.backend import DEFAULT_PARTNERS, Backend
 from symtrail.v1 import symtrail_pb2 as pb
 from symtrail.v1.symtrail_pb2_grpc import DetectorServiceServicer
-from symtrail.wire import messages, spaces
+from symtrail.wire import messages, spaces, tensors
 
 Context = grpc.ServicerContext
 
@@ -45,15 +45,15 @@ class Service(DetectorServiceServicer):
         return pb.DeleteDetectorResponse()
 
     def Ingest(self, request: pb.IngestRequest, _: Context) -> pb.IngestResponse:
-        self._backend.ingest(request.name, messages.get_batch(request.episodes))
-        return pb.IngestResponse()
+        steps = self._backend.ingest(request.name, messages.get_batch(request.episodes))
+        return pb.IngestResponse(steps=steps)
 
     def IngestStream(
         self, requests: Iterator[pb.IngestStreamRequest], _: Context
     ) -> Iterator[pb.IngestStreamResponse]:
         for request in requests:
-            self._backend.ingest(request.name, messages.get_batch(request.episodes))
-            yield pb.IngestStreamResponse(sequence=request.episodes.sequence)
+            steps = self._backend.ingest(request.name, messages.get_batch(request.episodes))
+            yield pb.IngestStreamResponse(sequence=request.episodes.sequence, steps=steps)
 
     def Refresh(self, request: pb.RefreshRequest, _: Context) -> pb.RefreshResponse:
         self._backend.refresh(request.name)
@@ -65,6 +65,19 @@ class Service(DetectorServiceServicer):
         keys = messages.get_keys(request.keys), messages.get_keys(request.partners, "partner_")
         similarity = self._backend.similarity(request.name, *keys)
         return messages.similarity_message(similarity, request.plain)
+
+    def ListKeys(self, request: pb.ListKeysRequest, _: Context) -> pb.ListKeysResponse:
+        found, reply = self._backend.keys(request.name, request.limit), pb.ListKeysResponse()
+        messages.put_keys(reply.keys, (found.observations, found.actions), request.plain)
+        tensors.put(reply.visits, found.visits, request.plain)
+        return reply
+
+    def ListEpisodes(self, request: pb.ListEpisodesRequest, _: Context) -> pb.ListEpisodesResponse:
+        batches, token = self._backend.list_episodes(request.name, request.page_token)
+        reply = pb.ListEpisodesResponse(next_page_token=token)
+        for batch in batches:
+            messages.put_batch(reply.batches.add(), batch)
+        return reply
 
     def ListPairs(self, request: pb.ListPairsRequest, _: Context) -> pb.ListPairsResponse:
         pairs, token = self._backend.list_pairs(request.name, request.page_token)

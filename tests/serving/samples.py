@@ -1,10 +1,6 @@
 """Small things to send, and ways to look at what became of them."""
 
-import os
-import shutil
-
 import numpy as np
-import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from gymnasium.spaces import Discrete
 
@@ -46,8 +42,3 @@ def flip(path, offset):
 def health(channel, timeout=10):
     reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout)
     return health_pb2.HealthCheckResponse.ServingStatus.Name(reply.status)
-
-
-def require_program(name):
-    if not shutil.which(name):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not installed")

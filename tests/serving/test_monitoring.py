@@ -12,7 +12,8 @@ from gymnasium.spaces import Discrete
 import symtrail
 from benchmarks.operations import cartpole_episodes, cartpole_spaces
 from tests.servers import eventually, fetch, running_server
-from tests.serving.samples import SPACES, fill, require_program
+from tests.serving.samples import SPACES, fill
+from tests.tools import require
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 ALERTS = DEPLOY / "prometheus/alerts.yml"
@@ -66,7 +67,7 @@ def test_labels_are_bounded():
 
 
 def test_the_alert_rules_pass_their_tests():
-    require_program("promtool")
+    require("promtool")
     cases = ALERTS.with_name("alerts_test.yml")
     subprocess.run(["promtool", "test", "rules", cases], check=True)
     for alert in re.findall(r"alert: (\w+)", ALERTS.read_text()):
@@ -74,7 +75,7 @@ def test_the_alert_rules_pass_their_tests():
 
 
 def test_metrics_follow_the_naming_conventions(server, remote):
-    require_program("promtool")
+    require("promtool")
     fill(remote.detector("d", *SPACES), 1)
     exposed = fetch(f"http://{server.metrics_address}/metrics")
     subprocess.run(["promtool", "check", "metrics"], input=exposed, text=True, check=True)
@@ -83,7 +84,7 @@ def test_metrics_follow_the_naming_conventions(server, remote):
 @pytest.fixture
 def prometheus(server, tmp_path):
     """Asks the API of a Prometheus that runs the deployed configuration against `server`."""
-    require_program("prometheus")
+    require("prometheus")
     (tmp_path / "token").write_text("unused")
     configuration = (DEPLOY / "prometheus/prometheus.yml").read_text()
     for deployed, here in {

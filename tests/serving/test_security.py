@@ -22,7 +22,8 @@ from symtrail import AuthenticationError, InvalidInputError, UnavailableError
 from symtrail.v1 import symtrail_pb2 as pb
 from symtrail.wire.access import is_loopback
 from tests.servers import NO_PROXY, failed_start, running_server
-from tests.serving.samples import EPISODE, SPACES, health, require_program
+from tests.serving.samples import EPISODE, SPACES, health
+from tests.tools import require
 
 TOKEN = "a-secret-4f9c2d71e0b3"
 
@@ -30,7 +31,7 @@ TOKEN = "a-secret-4f9c2d71e0b3"
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     """A token, and three self-signed certificates with their keys."""
-    require_program("openssl")
+    require("openssl")
     folder = tmp_path_factory.mktemp("secrets")
     (folder / "token").write_text(f"{TOKEN}\n")
     for who in ("server", "client", "stranger"):

@@ -88,7 +88,7 @@ def test_a_batch_sent_again_after_a_restart_is_stored_once(reopened):
                 client.backend.ingest("d", batch(writer="w", sequence=sequence))
     with reopened() as client:
         assert client.detector("d").info().steps == 3
-        assert [stored.sequence for stored in client.backend.batches("d")] == [1, 2, 3]
+        assert [stored.sequence for stored in client.backend.list_episodes("d", "")[0]] == [1, 2, 3]
 
 
 def test_every_kind_of_space_is_stored_exactly(tmp_path):
@@ -102,7 +102,7 @@ def test_every_kind_of_space_is_stored_exactly(tmp_path):
     with symtrail.connect(data_dir=tmp_path) as client:
         for name, space in named.items():
             layout = client.backend.open(name, space, None, {}).layout
-            [stored] = client.backend.batches(name)
+            [stored] = client.backend.list_episodes(name, "")[0]
             rows = layout.flatten(sent[name])
             np.testing.assert_array_equal(stored.observations, rows, strict=True)
             np.testing.assert_array_equal(stored.actions, np.array([-1, 1]), strict=True)

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from symtrail.cli.compare import compare
+from symtrail.cli.data import export, info, ingest, report
 from symtrail.cli.discover import discover
 from symtrail.cli.serve import serve
 from symtrail.cli.train import train
@@ -29,7 +30,5 @@ def main() -> None:
     """
 
 
-main.add_command(compare)
-main.add_command(discover)
-main.add_command(serve)
-main.add_command(train)
+for command in (compare, discover, export, info, ingest, report, serve, train):
+    main.add_command(command)

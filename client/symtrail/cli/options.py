@@ -4,14 +4,21 @@ import ast
 import json
 import secrets
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 import gymnasium
 import numpy as np
 
-from symtrail.errors import InvalidInputError
+from symtrail.client import Client, connect
+from symtrail.detector import Detector
+from symtrail.errors import InvalidInputError, StorageError
+from symtrail.findings import as_text, findings
 from symtrail.settings import DEFAULT_THRESHOLDS, MAX_NAME_LENGTH
+
+DEFAULT_SERVER = "127.0.0.1:50051"
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _keywords(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
@@ -46,6 +53,9 @@ env_arg_option = click.option(
     callback=_keywords,
     help="An argument for gymnasium.make. May be repeated.",
 )
+decimal_option = click.option(
+    "--decimal", type=click.Choice([".", ","]), help="A CSV's decimal mark, if it is ambiguous."
+)
 
 _SETTING_OPTIONS = (
     click.option("--rule", type=click.Choice(list(DEFAULT_THRESHOLDS)), help="[default: verified]"),
@@ -72,11 +82,34 @@ def setting_options(command: Callable) -> Callable:
     return command
 
 
+def home_options(command: Callable) -> Callable:
+    """Where a command's detectors are kept."""
+    server = click.option("--server", metavar="HOST:PORT", help=f"[default: {DEFAULT_SERVER}]")
+    folder = click.option("--data-dir", metavar="DIR", help="Use this folder, with no server.")
+    return server(folder(command))
+
+
+def connect_home(server: str | None, data_dir: str | None) -> Client:
+    return connect(server or (None if data_dir else DEFAULT_SERVER), data_dir=data_dir)
+
+
 def make_env(env_id: str, env_args: dict[str, Any]) -> gymnasium.Env:
     try:
         return gymnasium.make(env_id, **env_args)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError, LookupError) as error:
         raise InvalidInputError(f"can't make the environment {env_id!r}: {error}") from None
+
+
+def spaces_of(env_id: str | None, env_args: dict[str, Any]) -> tuple[Any, Any]:
+    if env_id is None:
+        return None, None
+    env = make_env(env_id, env_args)
+    env.close()
+    return env.observation_space, env.action_space
+
+
+def name_of(path: str) -> str:
+    return Path(path).resolve().stem[:MAX_NAME_LENGTH]
 
 
 def unique_name(prefix: str) -> str:
@@ -86,3 +119,20 @@ def unique_name(prefix: str) -> str:
 
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, default=lambda array: np.asarray(array).tolist()))
+
+
+def print_findings(detector: Detector, as_json: bool) -> None:
+    if as_json:
+        print_json(findings(detector))
+    else:
+        click.echo(as_text(findings(detector)))
+
+
+def write_report(detector: Detector, path: Path) -> None:
+    from symtrail.report import report
+
+    try:
+        path.write_text(report(detector), encoding="utf-8")
+    except OSError as error:
+        raise StorageError(f"can't write {path}: {error.strerror}") from None
+    click.echo(f"Wrote {path}", err=True)

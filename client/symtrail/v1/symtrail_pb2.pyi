@@ -261,8 +261,10 @@ class IngestRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., episodes: _Optional[_Union[Episodes, _Mapping]] = ...) -> None: ...
 
 class IngestResponse(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("steps",)
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    steps: int
+    def __init__(self, steps: _Optional[int] = ...) -> None: ...
 
 class IngestStreamRequest(_message.Message):
     __slots__ = ("name", "episodes")
@@ -273,10 +275,12 @@ class IngestStreamRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., episodes: _Optional[_Union[Episodes, _Mapping]] = ...) -> None: ...
 
 class IngestStreamResponse(_message.Message):
-    __slots__ = ("sequence",)
+    __slots__ = ("sequence", "steps")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
     sequence: int
-    def __init__(self, sequence: _Optional[int] = ...) -> None: ...
+    steps: int
+    def __init__(self, sequence: _Optional[int] = ..., steps: _Optional[int] = ...) -> None: ...
 
 class RefreshRequest(_message.Message):
     __slots__ = ("name",)
@@ -311,6 +315,40 @@ class GetSimilarityResponse(_message.Message):
     visits: Tensor
     partner_visits: Tensor
     def __init__(self, chi: _Optional[_Union[Tensor, _Mapping]] = ..., normalized: _Optional[_Union[Tensor, _Mapping]] = ..., visits: _Optional[_Union[Tensor, _Mapping]] = ..., partner_visits: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class ListKeysRequest(_message.Message):
+    __slots__ = ("name", "limit", "plain")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    limit: int
+    plain: bool
+    def __init__(self, name: _Optional[str] = ..., limit: _Optional[int] = ..., plain: bool = ...) -> None: ...
+
+class ListKeysResponse(_message.Message):
+    __slots__ = ("keys", "visits")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    VISITS_FIELD_NUMBER: _ClassVar[int]
+    keys: Keys
+    visits: Tensor
+    def __init__(self, keys: _Optional[_Union[Keys, _Mapping]] = ..., visits: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class ListEpisodesRequest(_message.Message):
+    __slots__ = ("name", "page_token")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    page_token: str
+    def __init__(self, name: _Optional[str] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListEpisodesResponse(_message.Message):
+    __slots__ = ("batches", "next_page_token")
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    batches: _containers.RepeatedCompositeFieldContainer[Episodes]
+    next_page_token: str
+    def __init__(self, batches: _Optional[_Iterable[_Union[Episodes, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class ListPairsRequest(_message.Message):
     __slots__ = ("name", "page_token", "plain")

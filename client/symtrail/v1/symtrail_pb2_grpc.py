@@ -79,6 +79,16 @@ class DetectorServiceStub(object):
                 request_serializer=symtrail_dot_v1_dot_symtrail__pb2.GetSimilarityRequest.SerializeToString,
                 response_deserializer=symtrail_dot_v1_dot_symtrail__pb2.GetSimilarityResponse.FromString,
                 _registered_method=True)
+        self.ListKeys = channel.unary_unary(
+                '/symtrail.v1.DetectorService/ListKeys',
+                request_serializer=symtrail_dot_v1_dot_symtrail__pb2.ListKeysRequest.SerializeToString,
+                response_deserializer=symtrail_dot_v1_dot_symtrail__pb2.ListKeysResponse.FromString,
+                _registered_method=True)
+        self.ListEpisodes = channel.unary_unary(
+                '/symtrail.v1.DetectorService/ListEpisodes',
+                request_serializer=symtrail_dot_v1_dot_symtrail__pb2.ListEpisodesRequest.SerializeToString,
+                response_deserializer=symtrail_dot_v1_dot_symtrail__pb2.ListEpisodesResponse.FromString,
+                _registered_method=True)
         self.ListPairs = channel.unary_unary(
                 '/symtrail.v1.DetectorService/ListPairs',
                 request_serializer=symtrail_dot_v1_dot_symtrail__pb2.ListPairsRequest.SerializeToString,
@@ -168,6 +178,20 @@ class DetectorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListKeys(self, request, context):
+        """The most visited keys, in that order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEpisodes(self, request, context):
+        """Pages through the stored batches, in order. A server in memory answers FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListPairs(self, request, context):
         """Pages through each unordered pair of seen keys that the rule serves, all of one revision.
         """
@@ -250,6 +274,16 @@ def add_DetectorServiceServicer_to_server(servicer, server):
                     servicer.GetSimilarity,
                     request_deserializer=symtrail_dot_v1_dot_symtrail__pb2.GetSimilarityRequest.FromString,
                     response_serializer=symtrail_dot_v1_dot_symtrail__pb2.GetSimilarityResponse.SerializeToString,
+            ),
+            'ListKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListKeys,
+                    request_deserializer=symtrail_dot_v1_dot_symtrail__pb2.ListKeysRequest.FromString,
+                    response_serializer=symtrail_dot_v1_dot_symtrail__pb2.ListKeysResponse.SerializeToString,
+            ),
+            'ListEpisodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEpisodes,
+                    request_deserializer=symtrail_dot_v1_dot_symtrail__pb2.ListEpisodesRequest.FromString,
+                    response_serializer=symtrail_dot_v1_dot_symtrail__pb2.ListEpisodesResponse.SerializeToString,
             ),
             'ListPairs': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPairs,
@@ -498,6 +532,60 @@ class DetectorService(object):
             '/symtrail.v1.DetectorService/GetSimilarity',
             symtrail_dot_v1_dot_symtrail__pb2.GetSimilarityRequest.SerializeToString,
             symtrail_dot_v1_dot_symtrail__pb2.GetSimilarityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/symtrail.v1.DetectorService/ListKeys',
+            symtrail_dot_v1_dot_symtrail__pb2.ListKeysRequest.SerializeToString,
+            symtrail_dot_v1_dot_symtrail__pb2.ListKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEpisodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/symtrail.v1.DetectorService/ListEpisodes',
+            symtrail_dot_v1_dot_symtrail__pb2.ListEpisodesRequest.SerializeToString,
+            symtrail_dot_v1_dot_symtrail__pb2.ListEpisodesResponse.FromString,
             options,
             channel_credentials,
             insecure,

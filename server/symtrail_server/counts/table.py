@@ -47,7 +47,7 @@ class RowTable:
 
     def load(self, rows: np.ndarray) -> None:
         """Takes over the `rows` of a table like this one."""
-        self._rows, self.size = np.require(rows, requirements="CAW"), len(rows)
+        self._rows, self.size = np.require(rows, requirements=["C", "A", "W"]), len(rows)
         self._resize(max(128, 2 << self.size.bit_length()))
 
     def number(self, rows: np.ndarray, *, add: bool = True) -> np.ndarray:

@@ -9,6 +9,8 @@ from symtrail_server.jit import kernel
 REPLICATES = 32
 VALUE, OWN_ERROR, NOISE, UNTRIED = 0, 1, 2, 2 + REPLICATES
 """Columns of `Agreement.table`."""
+GUESSWORK, CLOSE_ACTIONS = np.inf, -np.inf
+"""Own errors that bar a key from every pair, and say why."""
 
 # A difference of more than this many standard errors is real.
 SIGNIFICANCE = 2.5

@@ -3,7 +3,7 @@
 import numpy as np
 
 from symtrail.settings import Declaration
-from symtrail_server.pairs.agreement import MARGIN, Agreement, doubts
+from symtrail_server.pairs.agreement import CLOSE_ACTIONS, MARGIN, OWN_ERROR, Agreement, doubts
 from symtrail_server.pairs.index import Index
 
 NO_STEPS = "No steps have been recorded yet."
@@ -65,7 +65,14 @@ def on_verified(
     errors = doubts(agreement.table)
     doubtful = np.count_nonzero(MARGIN * np.sqrt(2) * errors > agreement.tolerance)
     rare = n_keys - len(errors)
-    if 2 * (doubtful + rare) <= n_keys:
+    close = np.count_nonzero(agreement.table[:, OWN_ERROR] == CLOSE_ACTIONS)
+    if 2 * close > n_keys:
+        return (
+            f"For {close:,} of {n_keys:,} keys, the state's actions differ in value by less than "
+            "the task's noise. Sharing targets there would make a learner's policy worse, so "
+            "they get no partners. More visits help only if they reveal larger differences."
+        )
+    if 2 * (doubtful + rare + close) <= n_keys:
         if n_pairs:
             return ""
         return _unlike_trails(index) or (

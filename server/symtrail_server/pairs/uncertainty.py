@@ -8,6 +8,8 @@ certain while neither value is.
 import numpy as np
 
 from symtrail_server.pairs.agreement import (
+    CLOSE_ACTIONS,
+    GUESSWORK,
     MARGIN,
     NOISE,
     OWN_ERROR,
@@ -59,7 +61,7 @@ def agreement_of(task: Estimate, n_actions: int) -> Agreement:
     downstream = moves(shifts, floors.repeat(REPLICATES, axis=1)) - shifts / span
     table[:, NOISE:UNTRIED] = downstream + noise / span
     table[:, VALUE] = (q - np.median(q)) / span
-    table[:, OWN_ERROR] = np.where(guesswork, np.inf, own_errors / span)
+    table[:, OWN_ERROR] = np.where(guesswork, GUESSWORK, own_errors / span)
 
     # The range that the tolerance refers to must not be stretched by values that are guesses.
     slack = MARGIN * doubts(table)
@@ -68,7 +70,7 @@ def agreement_of(task: Estimate, n_actions: int) -> Agreement:
     )
     # A learner's values are off by about the scatter of its targets, and differently in each
     # state. Where actions are closer than that, another state's targets would reorder them.
-    table[_action_gaps(task, q) + _RESOLUTION * span < scatter, OWN_ERROR] = np.inf
+    table[_action_gaps(task, q) + _RESOLUTION * span < scatter, OWN_ERROR] = CLOSE_ACTIONS
     return Agreement(table, TOLERANCE * certain_span, _RESOLUTION * certain_span)
 
 

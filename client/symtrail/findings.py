@@ -54,7 +54,7 @@ def as_text(found: dict[str, Any]) -> str:
             lines.append(f"  and {len(group['elements']) - 16} more")
         lines += _indented(f"Evidence: {group['evidence']['summary']}.")
     else:
-        lines += ["", "No symmetry group.", *_indented(found["group_note"])]
+        lines += ["", "No symmetry group:", *_indented(found["group_note"].rstrip(".") + ".")]
     rule = f"rule {settings['rule']}, threshold {settings['threshold']}"
     lines += ["", f"{found['pairs']:,} symmetric pairs among the keys seen ({rule})."]
     if group and not found["pairs"] and settings["rule"] != "chi":
