@@ -41,9 +41,10 @@ def counting(client: symtrail.Client, name: str) -> None:
     workload = WORKLOADS[name](length=200)
     episodes, millions = list(workload.episodes()), workload.lengths.sum() / 1e6
     ours, detector = best_of(3, lambda: filled(client, workload, episodes))
-    peer, counted = best_of(3, lambda: peers.count_with_counter(episodes, workload.n_actions))
+    numbered = list(peers.numbered(workload).episodes())
+    peer, counted = best_of(3, lambda: peers.count_with_counter(numbered, workload.n_actions))
     # Asking the detector itself would refresh, and add the pairs' index to its memory.
-    tally = client.backend._detectors[detector.name]._tally
+    tally = client.backend._detectors[detector.name].keeper.latest.tally
     assert len(tally.trails) == len(counted)
     print(
         f"{name}: counting {millions / ours:.1f}M steps/s, Counter {millions / peer:.1f}M, "

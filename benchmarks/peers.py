@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 import duckdb
 import numpy as np
@@ -11,16 +12,23 @@ from sparse_dot_topn import sp_matmul_topn
 from benchmarks.workloads import SETTINGS, Workload
 
 LENGTH, THRESHOLD = SETTINGS["max_length"], SETTINGS["threshold"]
-_BITS = 5  # the peers are told that rewards are small whole numbers
+_BITS = 6
 _PADDING = np.zeros(LENGTH - 1, np.int64)
 _POWERS = 1 << _BITS * np.arange(LENGTH)
+
+
+def numbered(workload: Workload) -> Workload:
+    """With its rewards numbered from 1, which the peers get for free."""
+    symbols = np.unique(workload.rewards, return_inverse=True)[1] + 1
+    assert symbols.max() < 1 << _BITS
+    return replace(workload, rewards=symbols)
 
 
 def count_with_counter(episodes: Iterable, n_actions: int) -> Counter:
     """Packs each key and its longest trail into one integer with NumPy, and counts those."""
     counts: Counter = Counter()
     for states, actions, rewards in episodes:
-        symbols = np.concatenate([rewards.astype(np.int64) + 2, _PADDING])
+        symbols = np.concatenate([rewards, _PADDING])
         trails = np.correlate(symbols, _POWERS)
         counts.update(((states[:-1] * n_actions + actions) << _BITS * LENGTH | trails).tolist())
     return counts
@@ -28,7 +36,7 @@ def count_with_counter(episodes: Iterable, n_actions: int) -> Counter:
 
 def count_matrix(workload: Workload) -> sparse.csr_array:
     """N_x(σ) for the keys with enough visits, sorted by total. The joins get this for free."""
-    counted = count_with_counter(workload.episodes(), workload.n_actions)
+    counted = count_with_counter(numbered(workload).episodes(), workload.n_actions)
     packed, counts = np.array(list(counted.keys())), np.array(list(counted.values()))
     keys, longest = np.divmod(packed, 1 << _BITS * LENGTH)
     rows, trails, values = [], [], []

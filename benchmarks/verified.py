@@ -100,7 +100,8 @@ def row(*cells: str) -> None:
 @click.argument("what", type=click.Choice(["precision", "learning"]))
 @click.argument("names", nargs=-1)
 @click.option("--seeds", default=20)
-def main(what: str, names: tuple[str, ...], seeds: int) -> None:
+@click.option("--variant", "variants", multiple=True, default=list(VARIANTS))
+def main(what: str, names: tuple[str, ...], seeds: int, variants: tuple[str, ...]) -> None:
     every = TASKS | FURTHER_TASKS
     for name in names or (every if what == "precision" else TASKS):
         task = every[name]()
@@ -109,7 +110,7 @@ def main(what: str, names: tuple[str, ...], seeds: int) -> None:
             row(name, "random", *precision_row(task, 1, seeds), paper)
             row("", "ε-greedy", *precision_row(task, EPSILON, seeds), "")
             continue
-        runs = {v: np.array([learn(task, seed, v) for seed in range(seeds)]).T for v in VARIANTS}
+        runs = {v: np.array([learn(task, seed, v) for seed in range(seeds)]).T for v in variants}
         row(name, *(median_with_interval(steps) for steps, _ in runs.values()))
         row("final regret", *(f"{np.median(regrets):.1%}" for _, regrets in runs.values()))
 

@@ -1,7 +1,9 @@
 """How the hot loops are compiled."""
 
 import logging
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -11,9 +13,20 @@ from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# numba's cache notices changes to a kernel's own file only, not to what it takes from others. With
+# this digest in their names, no kernel outlives an upgrade.
+_SOURCES = zlib.crc32(
+    b"".join(
+        path.read_bytes()
+        for part in ("jit.py", "counts/*.py", "pairs/*.py")
+        for path in sorted(Path(__file__).parent.glob(part))
+    )
+)
+
 
 def kernel(function: F) -> F:
     """Compiles `function` on first use. It releases the GIL, so calls on a server overlap."""
+    function.__qualname__ += f"_{_SOURCES}"
     options = {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)

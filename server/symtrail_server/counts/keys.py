@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 import numpy as np
+from gymnasium import spaces
 
 from symtrail.settings import Declaration
-from symtrail.spaces import MAX_ACTIONS
 from symtrail_server.counts.steps import plain
 from symtrail_server.counts.table import RowTable, grown
 
@@ -19,6 +19,8 @@ class Keys:
 
     def __init__(self, declaration: Declaration) -> None:
         self._layout = layout = declaration.layout
+        self._n_actions = declaration.n_actions
+        self._is_index = isinstance(layout.space, spaces.Discrete) and layout.space.start >= 0
         self._quanta = _quanta(declaration)
         key_bytes = layout.row_bytes if self._quanta is None else 8 * layout.width
         n_words = -(-key_bytes // 8)
@@ -53,7 +55,7 @@ class Keys:
 
     def add_states(self, observations: np.ndarray) -> np.ndarray:
         known = self._states.size
-        states = self._states.number(self._as_words(observations), add=len(self) < self._keys.limit)
+        states = self._state_numbers(observations, add=len(self) < self._keys.limit)
         if self._quanta is not None and self._states.size > known:
             new = np.flatnonzero(states >= known)
             first = new[np.unique(states[new], return_index=True)[1]]
@@ -63,15 +65,15 @@ class Keys:
 
     def add(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Each key's number, or ABSENT where the state is or where there is no room."""
-        return self._keys.number_words(states * MAX_ACTIONS + actions)
+        return self._keys.number_small(states * self._n_actions + actions)
 
     def find(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        states = self._states.number(self._as_words(observations), add=False)
-        return self._keys.number_words(states * MAX_ACTIONS + actions, add=False)
+        states = self._state_numbers(observations, add=False)
+        return self._keys.number_small(states * self._n_actions + actions, add=False)
 
     def parts(self, keys: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """The keys' state numbers, and their actions counted from 0."""
-        return np.divmod(self._keys.rows[keys, 0], MAX_ACTIONS)
+        return np.divmod(self._keys.rows[keys, 0], self._n_actions)
 
     @property
     def observations(self) -> np.ndarray:
@@ -80,13 +82,15 @@ class Keys:
             return self._examples[: self.n_states]
         return self._states.rows.view(self._layout.dtype)[:, : self._layout.width]
 
-    def _as_words(self, observations: np.ndarray) -> np.ndarray:
+    def _state_numbers(self, observations: np.ndarray, add: bool) -> np.ndarray:
         if self._quanta is not None:
             exact = self._quanta == 0
             with np.errstate(over="ignore"):
                 bins = np.rint(observations / np.where(exact, 1, self._quanta))
             observations = np.where(exact, observations, bins)
-        return as_words(observations)
+        elif self._is_index:
+            return self._states.number_small(plain(observations).ravel(), add=add)
+        return self._states.number(as_words(observations), add=add)
 
 
 def as_words(rows: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ MAX_ROWS = 2**31 - 2
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _BLOCK = 256
+_WORDS_PER_ROW = 4
 _CACHED_SLOTS = 1 << 16  # smaller tables stay in the cache, where prefetching only costs
 
 
@@ -34,6 +35,7 @@ class RowTable:
         self.limit = limit
         self._rows = np.zeros((0, width), np.int64)
         self._slots = np.zeros(128, np.int32)  # a row's number plus one, or 0
+        self._by_word = np.zeros(0, np.int32)  # likewise
         # Secret, so that no input is slow on purpose. Numbers don't depend on it.
         self._seed = np.uint64(secrets.randbits(64))
 
@@ -43,7 +45,7 @@ class RowTable:
 
     @property
     def nbytes(self) -> int:
-        return self._rows.nbytes + self._slots.nbytes
+        return self._rows.nbytes + self._slots.nbytes + self._by_word.nbytes
 
     def load(self, rows: np.ndarray) -> None:
         """Takes over the `rows` of a table like this one."""
@@ -57,6 +59,17 @@ class RowTable:
     def number_words(self, words: np.ndarray, *, add: bool = True) -> np.ndarray:
         """`number` for a table one word wide, where a negative word stays ABSENT."""
         return self._number(words.reshape(-1, 1), add, skip_absent=True)
+
+    def number_small(self, words: np.ndarray, *, add: bool = True) -> np.ndarray:
+        """`number_words` for words that mostly lie close to 0, which an array then answers."""
+        numbers, missed = _recall(self._by_word, words)
+        if len(missed):
+            words = words[missed]
+            numbers[missed] = found = self.number_words(words, add=add)
+            small = (words >= 0) & (words < _WORDS_PER_ROW * self.size + _BLOCK)
+            self._by_word = grown(self._by_word, words.max(where=small, initial=0) + 1)
+            self._by_word[words[small]] = found[small] + 1
+        return numbers
 
     def _number(self, rows: np.ndarray, add: bool, skip_absent: bool) -> np.ndarray:
         numbers = np.empty(len(rows), np.int64)
@@ -78,6 +91,18 @@ class RowTable:
         slots = np.zeros(n_slots, np.int32)
         _rehash(slots, self._rows, self._seed, self.size)
         self._slots = slots
+
+
+@kernel
+def _recall(by_word: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    numbers, missed, n_missed = np.empty(len(words), np.int64), np.empty(len(words), np.int64), 0
+    for at in range(len(words)):
+        word = np.uint64(words[at])
+        numbers[at] = by_word[word] - 1 if word < np.uint64(len(by_word)) else ABSENT
+        if numbers[at] == ABSENT:
+            missed[n_missed] = at
+            n_missed += 1
+    return numbers, missed[:n_missed]
 
 
 @kernel
