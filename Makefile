@@ -1,16 +1,31 @@
 PYTHON ?= python3
+PYTHONS ?= python3.11 python3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Stubs refuse a protobuf older than their generator, so they come from the oldest that we support.
 STUB_TOOLS := grpcio-tools==1.64.1
 
-.PHONY: demo test lint stubs bench
+.PHONY: demo test test-ray installs lint bench stubs
 
 demo: $(VENV)/.installed
-	$(BIN)/symtrail discover symtrail/Grid-v0 --steps 50000
+	$(BIN)/symtrail discover symtrail/Grid-v0
+	$(BIN)/symtrail discover CartPole-v1
+	$(BIN)/symtrail compare CartPole-v1 --seeds 6 --steps 2000 --jobs 2
 
 test: $(VENV)/.installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Needs Linux, for a network namespace that holds only loopback.
+test-ray: $(VENV)/.installed
+	$(BIN)/python -m tests.cluster.loopback $(BIN)/pytest tests/cluster
+
+installs: $(VENV)/.installed
+	TEST_INSTALL_PYTHONS="$(PYTHONS)" $(BIN)/pytest tests/test_install.py
+
+bench: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.engine
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.operations_calls
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check

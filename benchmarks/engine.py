@@ -62,7 +62,9 @@ def joining(client: symtrail.Client, name: str, quick: bool) -> None:
         lambda: [filled(client, workload, episodes)],
     )
     print(f"{name}: join {ours:.3f} s for {pairs:,} pairs of {matrix.shape[0]:,} keys")
-    rivals = {"SciPy": lambda: peers.join_with_scipy(matrix)}
+    rivals = {}
+    if name != "zipf":  # its prefix filter is of no use there, and it takes minutes
+        rivals["SciPy"] = lambda: peers.join_with_scipy(matrix)
     if name == "grid":  # elsewhere it takes minutes
         table = peers.duckdb_table(matrix)
         rivals["DuckDB"] = lambda: peers.join_with_duckdb(table)

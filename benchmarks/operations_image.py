@@ -25,7 +25,8 @@ from gymnasium.spaces import Discrete
 
 assert importlib.util.find_spec("torch") is None
 for module in pkgutil.walk_packages(symtrail_server.__path__, "symtrail_server."):
-    importlib.import_module(module.name)
+    if module.name != "symtrail_server.cluster":  # it needs an extra
+        importlib.import_module(module.name)
 with symtrail.connect(sys.argv[1]) as client:
     detector = client.detector(grpc.__version__, Discrete(3), Discrete(2), max_length=2)
     for first, rewards in [(0, [1, 2]), (0, [1, 3]), (1, [1, 2])]:

@@ -2,9 +2,11 @@
 
 import math
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from symtrail.errors import LimitError
 
@@ -24,6 +26,14 @@ class Limits:
     memory: float = math.inf
     detector_memory: float = math.inf
     log_size: float = math.inf
+
+    @classmethod
+    def chosen(cls, given: Mapping[str, Any], sharers: int = 1) -> "Limits":
+        """From a server's options, with defaults for one of `sharers` engines on this machine."""
+        # Refreshes and snapshots work on copies of the counts, and need the rest.
+        memory = given["max_memory"] or available_memory() // 4 // sharers
+        each = given["max_detector_memory"] or memory // 2
+        return cls(given["max_detectors"], memory, each, given["max_log_size"])
 
 
 def require_below(used: int, limit: float, what: str, option: str) -> None:

@@ -52,6 +52,7 @@ _COUNT = click.IntRange(1, 1_000_000)
 @_option("--metrics-listen", "For HTTP, or 'off'.", metavar="HOST:PORT", default="127.0.0.1:9464")
 @_option("--data-dir", "On a local disk.  [default: the user's data folder]", metavar="DIR")
 @_option("--in-memory", "Store nothing.", is_flag=True)
+@_option("--ray", "Be a front end to this Ray cluster.", metavar="ADDRESS")
 @_option("--token-file", "Require this bearer token, as SYMTRAIL_TOKEN does too.", **_FILE)
 @_option("--tls-cert", "The server's certificate chain, as PEM.", **_FILE)
 @_option("--tls-key", "Its private key.", **_FILE)
@@ -102,7 +103,7 @@ def serve(**given: Any) -> None:
 def _server(given: dict[str, Any]) -> "Server":
     from symtrail_server import logs
     from symtrail_server.engine import Engine
-    from symtrail_server.limits import Limits, available_memory
+    from symtrail_server.limits import Limits
     from symtrail_server.security import Security
     from symtrail_server.server import Ports, Server
 
@@ -111,18 +112,20 @@ def _server(given: dict[str, Any]) -> "Server":
     security = Security(find_token(path=given["token_file"]), *tls, insecure=given["insecure"])
     metrics = None if given["metrics_listen"] == "off" else given["metrics_listen"]
     ports = Ports(given["listen"], metrics, security, given["max_calls"], given["max_streams"])
-    # Refreshes and snapshots work on copies of the counts, and need the rest.
-    memory = given["max_memory"] or available_memory() // 4
-    each = given["max_detector_memory"] or memory // 2
-    limits = Limits(given["max_detectors"], memory, each, given["max_log_size"])
+    limits = Limits.chosen(given)
 
     data_dir = given["data_dir"]
-    if given["in_memory"] and data_dir is not None:
-        raise InvalidInputError("give --in-memory or --data-dir, not both")
+    if given["in_memory"] and (data_dir is not None or given["ray"]):
+        raise InvalidInputError("--in-memory goes with neither --data-dir nor --ray")
     if not given["in_memory"] and data_dir is None:
         data_dir = platformdirs.user_data_dir("symtrail", appauthor=False)
     _allow_more_files()
     logs.info("opening", data_dir=data_dir, **vars(limits))
+    if given["ray"]:
+        from symtrail_server.cluster import RayPool
+
+        chosen = {name: value for name, value in given.items() if name.startswith("max_")}
+        return Server(RayPool(given["ray"], os.path.abspath(data_dir), chosen), ports, limits)
     engine = Engine(
         data_dir, background=True, limits=limits, snapshot_seconds=given["snapshot_seconds"]
     )
