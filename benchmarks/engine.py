@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import click
+import numpy as np
 from gymnasium.spaces import Discrete
 
 import symtrail
@@ -53,6 +54,14 @@ def counting(client: symtrail.Client, name: str) -> None:
     )
 
 
+def most_partners(detector: symtrail.Detector) -> int:
+    n_actions, keys = detector.action_space.n, []
+    for page in detector.pairs():
+        keys.append(page.observations * n_actions + page.actions)
+        keys.append(page.partner_observations * n_actions + page.partner_actions)
+    return int(np.bincount(np.concatenate(keys)).max())
+
+
 def joining(client: symtrail.Client, name: str, quick: bool) -> None:
     workload = WORKLOADS[name]()
     episodes, matrix = list(workload.episodes()), peers.count_matrix(workload)
@@ -69,7 +78,8 @@ def joining(client: symtrail.Client, name: str, quick: bool) -> None:
         table = peers.duckdb_table(matrix)
         rivals["DuckDB"] = lambda: peers.join_with_duckdb(table)
     if name == "grid" or not quick:
-        rivals["sparse_dot_topn"] = lambda: peers.join_with_sparse_dot_topn(matrix)
+        most = most_partners(client.detector("benchmark"))
+        rivals["sparse_dot_topn"] = lambda: peers.join_with_sparse_dot_topn(matrix, most)
     for rival, join in rivals.items():
         seconds, found = best_of(3 if name == "grid" else 1, join)
         assert abs(found - pairs) <= 1e-3 * pairs * (rival == "sparse_dot_topn"), (rival, found)

@@ -82,12 +82,13 @@ def _unary(matrix: sparse.csr_array) -> sparse.csr_array:
     return sparse.csr_array((ones, columns.astype(np.int32), starts.astype(np.int32)))
 
 
-def join_with_sparse_dot_topn(matrix: sparse.csr_array) -> int:
-    """Scores are float32 here, so a few pairs exactly at the threshold may differ."""
+def join_with_sparse_dot_topn(matrix: sparse.csr_array, most_partners: int) -> int:
+    """It is told how many results a row can have. Scores are float32, so ties may differ."""
     scaled = sparse.csr_matrix(_unary(matrix))
     scaled.data /= np.repeat(np.sqrt(matrix.sum(axis=1)), np.diff(scaled.indptr))
     rows = scaled.shape[0]
-    found = sp_matmul_topn(scaled, scaled.T.tocsr(), top_n=rows, threshold=THRESHOLD - 1e-6)
+    keep = {"top_n": most_partners + 8, "threshold": THRESHOLD - 1e-6, "density": 0.1}
+    found = sp_matmul_topn(scaled, scaled.T.tocsr(), **keep)
     return (found.nnz - rows) // 2
 
 

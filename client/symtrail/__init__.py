@@ -1,5 +1,8 @@
 """Finds a reinforcement-learning task's symmetries and hands them to any Q-learner."""
 
+from importlib import import_module
+from types import ModuleType
+
 from symtrail import envs
 from symtrail.client import Client, connect
 from symtrail.detector import Detector
@@ -44,3 +47,10 @@ __all__ = [
     "connect",
     "envs",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Parts that are slow to load, or need an extra, are imported when they are first used."""
+    if name in ("agents", "files", "nn", "report", "sb3"):
+        return import_module(f"symtrail.{name}")
+    raise AttributeError(f"module 'symtrail' has no attribute {name!r}")

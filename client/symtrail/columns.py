@@ -68,15 +68,18 @@ def whole(array: np.ndarray, field: str, low: Any, high: Any) -> np.ndarray:
 
 def indices(values: Any, field: str, start: int, count: int) -> np.ndarray:
     """`values` as one int64 per step, each in `range(start, start + count)`."""
-    ready = type(values) is np.ndarray and values.dtype is _INT64 and values.ndim == 1
-    array = values if ready else numbers(values, field)
-    if len(array) and (ready or array.dtype.kind == "i"):
-        array = array if ready else array.astype(_INT64)
-        # Negatives turn huge, so one bound tests both ends. argmax costs a tenth of max.
-        unsigned = (array - start if start else array).view(_UINT64)
-        if unsigned.item(unsigned.argmax()) < count:
-            return array
-    return whole(array, field, start, start + count - 1).astype(_INT64, copy=False)
+    if type(values) is np.ndarray and values.dtype is _INT64 and values.ndim == 1:
+        array = values
+    else:
+        array = numbers(values, field)
+        if array.dtype.kind not in "ib" and not (array.dtype.kind == "u" and array.itemsize < 8):
+            return whole(array, field, start, start + count - 1).astype(_INT64)
+        array = array.astype(_INT64, copy=False)
+    # Negatives turn huge, so one bound tests both ends. argmax costs a tenth of max.
+    unsigned = (array - start if start else array).view(_UINT64)
+    if not len(array) or unsigned.item(unsigned.argmax()) < count:
+        return array
+    return whole(array, field, start, start + count - 1)
 
 
 def type_range(dtype: np.dtype) -> tuple[int, int]:

@@ -54,7 +54,7 @@ def checked_steps(
     pieces: int = 1,
 ) -> Steps:
     """Checks the columns that go with `rows`, the already checked observations."""
-    actions = declaration.checked_actions(actions)
+    actions = columns.indices(actions, "actions", declaration.action_start, declaration.n_actions)
     rewards = columns.finite(columns.numbers(rewards, "rewards"), "rewards", _FLOAT32)
     steps = len(actions)
     if len(rewards) != steps:
@@ -105,6 +105,12 @@ def checked_batch(
         raise _with_episode(*error.culprit, lengths, place) if error.culprit else error from None
     identity = batch.writer, batch.sequence, batch.detector_uid
     return Batch(*checked, lengths, endings, batch.lookahead, *identity)
+
+
+def widened(batch: Batch, declaration: Declaration) -> Batch:
+    """A batch that was checked before it was sent or stored, in canonical types again."""
+    observations = batch.observations.astype(declaration.layout.dtype, copy=False)
+    return replace(batch, observations=observations, actions=batch.actions.astype(np.int64))
 
 
 def checked_endings(terminated: Any, episodes: int) -> np.ndarray:

@@ -105,7 +105,8 @@ class Layout:
         The result may share memory with the argument.
         """
         if self._index:
-            return columns.indices(observations, field, *self._index)[:, None]
+            start, count = self._index
+            return columns.indices(observations, field, start, count)[:, None]
         parts = [
             self._checked(leaf, values, field + leaf.label)
             for leaf, values in zip(

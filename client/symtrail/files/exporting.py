@@ -16,7 +16,7 @@ import numpy as np
 
 from symtrail.client import Client
 from symtrail.detector import Detector
-from symtrail.episodes import CONTINUES, TERMINATED, Batch
+from symtrail.episodes import CONTINUES, TERMINATED, Batch, widened
 from symtrail.errors import InvalidInputError, LimitError, StorageError
 from symtrail.files import npz_file
 from symtrail.files.source import CHUNK_BYTES
@@ -94,12 +94,13 @@ def _write_episodes(batches: Iterable[Batch], declaration: Declaration, path: Pa
     with ExitStack() as opened:
         spools = {k: opened.enter_context(tempfile.TemporaryFile(dir=path.parent)) for k in kinds}
         stitcher, shaped = _Stitcher(), False
-        for batch in batches:
+        for stored in batches:
+            batch = widened(stored, declaration)
             shaped |= batch.potentials is not None
             if batch.potentials is None:
                 batch = replace(batch, potentials=np.zeros(len(batch.observations), np.float32))
-            for column, (dtype, _) in kinds.items():
-                spools[column].write(getattr(batch, column).astype(dtype).tobytes())
+            for column in kinds:
+                spools[column].write(getattr(batch, column).tobytes())
             stitcher.add(batch)
 
         archive = opened.enter_context(

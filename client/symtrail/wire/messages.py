@@ -17,6 +17,7 @@ from symtrail.values import Info, Pairs, Similarity
 from symtrail.wire import spaces, tensors
 
 MAX_GROUP_NUMBERS = 1 << 23
+_NARROW_TYPES = [np.iinfo(kind) for kind in (np.int8, np.uint8, np.int16, np.uint16, np.int32)]
 _GROUP_ARRAYS = ("matrices", "offsets", "permutations", "action_permutations")
 
 
@@ -60,14 +61,23 @@ def get_declaration(message: pb.Detector) -> Declaration:
 
 
 def put_batch(message: pb.Episodes, batch: Batch) -> None:
-    tensors.put(message.observations, batch.observations)
-    tensors.put(message.actions, batch.actions)
+    tensors.put(message.observations, _narrowed(batch.observations))
+    tensors.put(message.actions, _narrowed(batch.actions))
     tensors.put(message.rewards, batch.rewards)
     tensors.put(message.potentials, batch.potentials)
     message.lengths.extend(batch.lengths.tolist())
     message.endings.extend(batch.endings.tolist())
     message.lookahead, message.detector_uid = batch.lookahead, batch.detector_uid
     message.writer, message.sequence = batch.writer, batch.sequence
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """Indices and actions rarely need more than a quarter of their 64 bits."""
+    if array.dtype != np.int64 or not array.size:
+        return array
+    low, high = array.min(), array.max()
+    fitting = (kind.dtype for kind in _NARROW_TYPES if kind.min <= low and high <= kind.max)
+    return array.astype(next(fitting, array.dtype), copy=False)
 
 
 def get_batch(message: pb.Episodes) -> Batch:

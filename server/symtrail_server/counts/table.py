@@ -24,6 +24,11 @@ def grown(array: np.ndarray, size: int) -> np.ndarray:
     return larger
 
 
+def _slots_per_row(n_slots: int) -> int:
+    """Collisions cost mispredicted branches, so slots are spent freely while they are few."""
+    return 8 if n_slots < _CACHED_SLOTS else 4 if n_slots <= 4 * _CACHED_SLOTS else 2
+
+
 class RowTable:
     """Rows are compared whole, so a hash collision costs time and never changes an answer.
 
@@ -75,8 +80,7 @@ class RowTable:
         numbers = np.empty(len(rows), np.int64)
         done = 0
         while True:
-            # Collisions cost mispredicted branches, so slots are used sparingly while they're few.
-            load = len(self._slots) // (2 if len(self._slots) >= _CACHED_SLOTS else 8)
+            load = len(self._slots) // _slots_per_row(len(self._slots))
             room = min(len(self._rows), load, self.limit) if add else self.size
             final = not add or room >= self.limit
             table = self._slots, self._rows, self._seed, self.size, room
