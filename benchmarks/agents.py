@@ -26,13 +26,13 @@ RESULTS = Path("build/agents.jsonl")
 LEARNERS = ("sb3", "symdqn", "off", "auto", "pairs", "paper", "given")
 HEADLINE_TASKS = ("cartpole", "acrobot", "grid", "prey")
 SEEDS = {
-    "cartpole": {"sb3": 20, "symdqn": 20, "off": 20, "auto": 20, "given": 20},
+    "cartpole": {"sb3": 20, "symdqn": 10, "off": 20, "auto": 20},
     "acrobot": {"sb3": 10, "symdqn": 10, "off": 20, "auto": 20},
-    "grid": {"sb3": 20, "off": 20, "auto": 20, "given": 20},
+    "grid": {"sb3": 20, "off": 20, "auto": 20, "given": 10},
     "prey": {"sb3": 10, "off": 10, "auto": 10, "given": 10},
     "index-grid": {"off": 20, "auto": 20},
-    "lopsided": {"off": 20, "auto": 20},
-    "car": {"off": 20, "auto": 20},
+    "lopsided": {"off": 10, "auto": 10},
+    "car": {"off": 10, "auto": 10},
     "lander": {"off": 5, "auto": 5},
 }
 
@@ -65,6 +65,8 @@ def speedup(runs: Runs, tasks: tuple[str, ...], learner: str, rival: str, name: 
             draws = np.vstack([values, rng.choice(values, (len(logs) - 1, len(values)))])
             logs += sign * np.log(np.median(draws, axis=1)) / len(tasks)
     ratios = np.exp([logs[0], *np.percentile(logs[1:], [2.5, 97.5])])
+    if not 1e-3 < ratios[0] < 1e3:
+        return ""  # one median is beyond the cap
     shown = [f"{ratio:.2f}" if ratio < 1e3 else "∞" for ratio in ratios]
     return "{}× ({} to {})".format(*shown)
 
@@ -78,6 +80,7 @@ def row(runs: Runs, task: str, learner: str) -> list[str]:
     finals = [result["final"] for seed, result in own.items() if seed < FINAL_RETURN_SEEDS]
     finals = [final for final in finals if final is not None]
     group_steps = [value for value in column(own, "group") if value < math.inf]
+    seconds, at = median(column(own, "seconds")).value, TASKS[task].final_steps
     return [
         task,
         learner,
@@ -85,15 +88,15 @@ def row(runs: Runs, task: str, learner: str) -> list[str]:
         "{} ({} to {})".format(*map(steps, median(column(own, "steps")))),
         speedup(runs, (task,), learner, "sb3", "steps") if learner != "sb3" else "",
         speedup(runs, (task,), learner, "off", "steps") if learner in LEARNERS[3:] else "",
-        f"{median(column(own, 'seconds')).value:.1f}",
-        "{:.3g} ({:.3g} to {:.3g})".format(*median(finals)) if finals else "",
+        f"{seconds:.1f}" if seconds < math.inf else "",
+        "{:.3g} ({:.3g} to {:.3g}) at {:,}".format(*median(finals), at) if finals and at else "",
         f"{len(group_steps)}, at {median(group_steps).value:,.0f}" if group_steps else "",
     ]
 
 
 def report(runs: Runs) -> None:
     header = ["Task", "Learner", "Seeds", "Steps", "Against sb3", "Against off", "Seconds"]
-    header += ["Final return", "Runs with a group"]
+    header += ["Return at a fixed step", "Runs with a group"]
     rows = [row(runs, task, who) for task in TASKS for who in LEARNERS if runs.get((task, who))]
     for cells in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(cells), "|")

@@ -119,9 +119,9 @@ TASKS = {
         "symtrail/Grid-v0", 0.95, 3_000, 20_000, arguments={"observation": "coordinates"}
     ),
     "prey": ExactTask("symtrail/PredatorPrey-v0", 0.95, 2_000, 30_000),
-    "index-grid": ExactTask("symtrail/Grid-v0", 0.95, 1_000, 30_000, arguments={"size": 13}),
-    "lopsided": Task("LopsidedCartPole-v0", 475, 1_000, 20_000, ceiling=lambda t: 500 - t),
-    "car": Task("MountainCar-v0", -110, 1_000, 20_000, ceiling=lambda t: 0),
+    "index-grid": ExactTask("symtrail/Grid-v0", 0.95, 0, 30_000, arguments={"size": 13}),
+    "lopsided": Task("LopsidedCartPole-v0", 475, 0, 20_000, ceiling=lambda t: 500 - t),
+    "car": Task("MountainCar-v0", -110, 0, 20_000, ceiling=lambda t: 0),
     "lander": Task("LunarLander-v3", 200, 10_000, 40_000, ceiling=lambda t: 350),
 }
 
