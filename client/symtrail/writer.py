@@ -16,7 +16,7 @@ from symtrail.settings import Declaration
 
 BATCH_BYTES = 1 << 20
 BUFFER_BYTES = 64 << 20
-_LINGER_SECONDS = 0.05
+_LINGER_SECONDS = 0.2  # a call costs the server as much as thousands of steps
 _RETRY_SECONDS = 0.25
 
 
@@ -239,9 +239,7 @@ class BackgroundWriter(Writer):
 
     def _next_batch(self) -> Batch | None:
         with self._lock:
-            if not self._queue:
-                self._changed.wait(_LINGER_SECONDS)
-            if not self._queue:
+            if not self._changed.wait_for(lambda: self._queue, _LINGER_SECONDS):
                 self._seal()
             self._sending = bool(self._queue)
             return self._queue[0] if self._queue else None

@@ -14,6 +14,8 @@ from gymnasium.spaces import Discrete
 
 import symtrail
 from examples import ray_collectors
+from symtrail_server.cluster.directory import Directory
+from symtrail_server.cluster.shard import Place
 from tests.oracle import Oracle, assert_same_counts
 from tests.servers import eventually
 
@@ -134,3 +136,11 @@ def test_the_collectors_example(server, remote, driver, capsys):
     ray_collectors.main(server.address)
     episodes, pairs, steps = map(int, re.findall(r"\d+", capsys.readouterr().out))
     assert (episodes, pairs > 100, steps < 20) == (180, True, True)
+
+
+def test_a_lost_directory_is_rebuilt_from_the_shards_folders(nodes, driver, tmp_path):
+    with symtrail.connect(data_dir=Place("symtrail-disk-b", 3).folder(tmp_path)) as client:
+        client.detector("kept", *SPACES)
+    for slot in range(3):
+        Place("symtrail-disk-b", slot).folder(tmp_path).mkdir()
+    assert Directory(str(tmp_path)).find("kept", create=True) == ("symtrail-disk-b", 3)

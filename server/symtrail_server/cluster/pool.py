@@ -22,7 +22,7 @@ from symtrail.errors import (
 from symtrail.settings import Declaration, checked_name
 from symtrail_server.cluster import actors
 from symtrail_server.cluster.directory import HEAD, Directory, live_disks
-from symtrail_server.cluster.shard import Place, Shard
+from symtrail_server.cluster.shard import Place, Shard, packed
 from symtrail_server.hosted import Readings
 
 _SLOW_SECONDS = 600.0
@@ -129,14 +129,14 @@ class RayPool:
 
     def _call_at(self, place: Place, *call: Any, seconds: float = actors.CALL_SECONDS) -> Any:
         whom = f"shard {place.slot} on {place.disk}"
-        return actors.answer(self._shard(place).call.remote(*call), whom, seconds)
+        return actors.answer(self._shard(place).call.remote(*packed(*call)), whom, seconds)
 
     def _survey(
         self, places: Iterable[Place], method: str, seconds: float = _SURVEY_SECONDS
     ) -> dict[Place, Any]:
         """The answers of the shards that give one in time."""
         live = live_disks()
-        calls = {p: self._shard(p).call.remote(method) for p in places if p.disk in live}
+        calls = {p: self._shard(p).call.remote(*packed(method)) for p in places if p.disk in live}
         answers, deadline = {}, time.monotonic() + seconds
         for place, call in calls.items():
             with suppress(SymtrailError):

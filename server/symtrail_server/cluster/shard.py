@@ -1,6 +1,7 @@
 """An actor that runs one engine on one folder, for many detectors."""
 
 import os
+import pickle
 import re
 import threading
 from collections.abc import Mapping
@@ -11,6 +12,16 @@ from symtrail.errors import StorageError, UnavailableError
 from symtrail_server import logs
 from symtrail_server.engine import Engine
 from symtrail_server.limits import Limits
+
+# Ray sends arguments of up to 100 kB with the call, and larger ones through its object store,
+# which takes several times as long as counting them does.
+_PIECE_BYTES = 96_000
+
+
+def packed(method: str, *arguments: Any) -> list[bytes]:
+    """The arguments of `Shard.call`."""
+    whole = pickle.dumps((method, *arguments), pickle.HIGHEST_PROTOCOL)
+    return [whole[at : at + _PIECE_BYTES] for at in range(0, len(whole), _PIECE_BYTES)]
 
 
 class Place(NamedTuple):
@@ -31,7 +42,8 @@ class Shard:
         self._opening = threading.Lock()
         logs.write_to_stderr("info", True)
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, *pieces: bytes) -> Any:
+        method, *arguments = pickle.loads(b"".join(pieces))
         return getattr(self._engine or self._opened(), method)(*arguments)
 
     def _opened(self) -> Engine:
