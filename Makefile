@@ -10,7 +10,7 @@ STUB_TOOLS := grpcio-tools==1.64.1
 demo: $(VENV)/.installed
 	$(BIN)/symtrail discover symtrail/Grid-v0
 	$(BIN)/symtrail discover CartPole-v1
-	$(BIN)/symtrail compare CartPole-v1 --seeds 6 --steps 2000 --jobs 2
+	$(BIN)/symtrail compare CartPole-v1 --seeds 10 --steps 2000 --jobs 2
 
 test: $(VENV)/.installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile

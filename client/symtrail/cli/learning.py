@@ -32,7 +32,7 @@ def agent_options(command: Callable) -> Callable:
             "hyperparameters",
             multiple=True,
             metavar="KEY=VALUE",
-            callback=options._keywords,
+            callback=options.keywords,
             help="A hyperparameter of the agent. May be repeated.",
         ),
         options.env_arg_option,

@@ -21,17 +21,17 @@ DEFAULT_SERVER = "127.0.0.1:50051"
 OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def _keywords(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
-    keywords = {}
+def keywords(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    parsed = {}
     for entry in given:
         key, equals, text = entry.partition("=")
         if not equals:
             raise click.BadParameter(f"expected KEY=VALUE, not {entry!r}")
         try:
-            keywords[key] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+            parsed[key] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
         except (ValueError, SyntaxError):
-            keywords[key] = text
-    return keywords
+            parsed[key] = text
+    return parsed
 
 
 def _numbers(_: click.Context, __: click.Parameter, given: str | None) -> list[float] | None:
@@ -50,7 +50,7 @@ env_arg_option = click.option(
     "env_args",
     multiple=True,
     metavar="KEY=VALUE",
-    callback=_keywords,
+    callback=keywords,
     help="An argument for gymnasium.make. May be repeated.",
 )
 decimal_option = click.option(
