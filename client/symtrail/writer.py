@@ -236,6 +236,7 @@ class BackgroundWriter(Writer):
                 failing_since = None
                 self._outage.end()
                 self._acknowledge(batch)
+            del batch  # or it stays in memory while the next one is awaited
 
     def _next_batch(self) -> Batch | None:
         with self._lock:
