@@ -13,7 +13,6 @@ from symtrail.agents import DQN
 from symtrail.sb3 import SymDQN
 
 FINAL_RETURN_SEEDS = 10  # later seeds stop at the threshold, which takes a third of the time
-_STRIDE = 100
 
 _WIDE = {"policy_kwargs": {"net_arch": [256, 256]}}
 # From rl_zoo3 2.9.2, hyperparams/dqn.yml. `steps` is its n_timesteps, which sets the ε schedule.
@@ -63,12 +62,12 @@ SB3_SETTINGS: dict[str, dict[str, Any]] = {
 
 
 class Referee:
-    """Scores the greedy policy every 100 steps or 5%, and keeps that time off the clock."""
+    """Scores the greedy policy every `stride` steps or 5%, and keeps that time off the clock."""
 
     def __init__(self, task: Task, seed: int) -> None:
         self._task = task if seed < FINAL_RETURN_SEEDS else replace(task, final_steps=0)
         self._score = task.scorer(seed)
-        self._due = _STRIDE
+        self._due = task.stride
         self._started = time.process_time()
         self.result: dict[str, Any] = dict.fromkeys(("steps", "seconds", "final", "group"))
 
@@ -78,7 +77,7 @@ class Referee:
             result["group"] = steps
         paused = time.process_time()
         if result["steps"] is None and steps >= self._due:
-            self._due += _STRIDE * max(1, self._due // (20 * _STRIDE))
+            self._due += task.stride * max(1, self._due // (20 * task.stride))
             result["seconds"] = round(paused - self._started, 2)
             if self._score(policy, task.threshold) >= task.threshold:
                 result["steps"] = steps
@@ -95,7 +94,7 @@ def run_sb3(task: Task, settings: dict[str, Any], seed: int, symmetric: bool) ->
     model = algorithm("MlpPolicy", task.make(), seed=seed, device="cpu", **settings)
 
     def go_on(*_: Any) -> bool:
-        return model.num_timesteps % _STRIDE > 0 or referee.go_on(
+        return model.num_timesteps % task.stride > 0 or referee.go_on(
             model.num_timesteps,
             lambda observations: model.predict(observations, deterministic=True)[0],
             getattr(model, "group", None),
@@ -108,7 +107,7 @@ def run_sb3(task: Task, settings: dict[str, Any], seed: int, symmetric: bool) ->
 def run_bundled(task: Task, symmetry: str | Group, seed: int) -> dict[str, Any]:
     referee = Referee(task, seed)
     with DQN(task.make(), symmetry, seed) as agent:
-        while referee.go_on(agent.learn(_STRIDE).steps, agent.predict, agent.group):
+        while referee.go_on(agent.learn(task.stride).steps, agent.predict, agent.group):
             pass
     return referee.result
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -31,6 +31,7 @@ class Task:
     # The most that an episode can still earn after t steps, to drop a hopeless evaluation early.
     ceiling: Callable[[int], float] = lambda t: math.inf
     arguments: dict[str, Any] = field(default_factory=dict)
+    stride: ClassVar[int] = 100
 
     def make(self) -> gym.Env:
         return gym.make(self.env_id, **self.arguments)
@@ -51,6 +52,8 @@ class Task:
 
 class ExactTask(Task):
     """Scored on the true model: the policy's mean discounted value, as a share of the optimum."""
+
+    stride = 20  # these are solved within a few hundred steps, and scoring is cheap
 
     def scorer(self, seed: int) -> Callable[[Policy, float], float]:
         env = self.make().unwrapped
@@ -77,7 +80,7 @@ def _grid_model(grid: Grid) -> tuple[dict, np.ndarray]:
     cells = np.arange(grid.size**2)
     coordinates = np.stack(np.divmod(cells, grid.size), 1).astype(np.float32)
     # Shaping adds a constant to every policy's value, which would hide a policy's faults.
-    unshaped = Grid(grid.size, grid.slip, "goal")
+    unshaped = type(grid)(grid.size, grid.slip, "goal", goal=grid.goal)
     return unshaped.P, coordinates if grid.observation_space.shape else cells
 
 
@@ -110,7 +113,20 @@ class LopsidedCartPole(CartPoleEnv):
         return super().step(action)
 
 
+class WalledGrid(Grid):
+    """A wall along one side of the goal, so that most of what the agent sees looks symmetric."""
+
+    def _move(self, cell: int, move: int) -> tuple[int, float, bool]:
+        outcome = super()._move(cell, move)
+        row, column = divmod(outcome[0], self.size)
+        blocked = row == self.goal[0] - 1 and -2 <= column - self.goal[1] <= 1
+        return (cell, 0.0, False) if blocked else outcome
+
+
 gym.register("LopsidedCartPole-v0", LopsidedCartPole, max_episode_steps=500)
+gym.register("WalledGrid-v0", WalledGrid, max_episode_steps=200)
+
+_SPARSE = {"observation": "coordinates", "reward": "goal"}
 
 TASKS = {
     "cartpole": Task("CartPole-v1", 475, 6_000, 50_000, ceiling=lambda t: 500 - t),
@@ -119,6 +135,11 @@ TASKS = {
         "symtrail/Grid-v0", 0.95, 3_000, 20_000, arguments={"observation": "coordinates"}
     ),
     "prey": ExactTask("symtrail/PredatorPrey-v0", 0.95, 2_000, 30_000),
+    "sparse-grid": ExactTask("symtrail/Grid-v0", 0.95, 0, 20_000, arguments=_SPARSE),
+    "off-centre": ExactTask(
+        "symtrail/Grid-v0", 0.95, 0, 20_000, arguments=_SPARSE | {"goal": (2, 3)}
+    ),
+    "walled": ExactTask("WalledGrid-v0", 0.95, 0, 20_000, arguments=_SPARSE),
     "index-grid": ExactTask("symtrail/Grid-v0", 0.95, 0, 30_000, arguments={"size": 13}),
     "lopsided": Task("LopsidedCartPole-v0", 475, 0, 20_000, ceiling=lambda t: 500 - t),
     "car": Task("MountainCar-v0", -110, 0, 20_000, ceiling=lambda t: 0),

@@ -57,7 +57,8 @@ class Backend(Protocol):
 
     def partners(self, name: str, keys: Keys, limit: int) -> Pairs: ...
 
-    def group(self, name: str) -> Group | None: ...
+    def group(self, name: str, candidate: bool = False) -> Group | None:
+        """The confirmed group. With `candidate`, a larger and unconfirmed one goes first."""
 
     def check(self, name: str, group: Group) -> Check: ...
 

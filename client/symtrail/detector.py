@@ -170,6 +170,11 @@ class Detector:
             self._last_group = group and group.bind(self._layout, self.action_space)
         return self._last_group
 
+    def candidate(self) -> Group | None:
+        """`group()`, enlarged by what the steps favour but don't confirm. It may be false."""
+        group = self._ask(lambda: self._backend.group(self.name, True), lambda: None)
+        return group and group.bind(self._layout, self.action_space)
+
     def check(self, group: Group) -> Check:
         """Tests a declared symmetry against the recorded transitions. True only if accepted."""
         if not isinstance(group, Group):

@@ -11,8 +11,9 @@ from gymnasium.vector.utils import iterate
 from symtrail.episodes import CONTINUES, TERMINATED, TRUNCATED
 from symtrail.errors import InvalidInputError
 
-# Short enough that an episode with no end in sight informs the detector promptly.
-PIECE_STEPS = 128
+# Short enough that an episode with no end in sight informs the detector promptly. The first pieces
+# are shorter still, since a candidate group can show within a hundred steps.
+PIECE_STEPS, _FIRST_PIECE_STEPS = 128, 16
 
 Potential = Callable[[Any], SupportsFloat]
 AddPiece = Callable[[list, list, list, list | None, int], None]
@@ -27,6 +28,7 @@ class Track:
         self._actions: list = []
         self._rewards: list = []
         self._potentials: list = []
+        self._piece_steps = _FIRST_PIECE_STEPS
 
     def begin(self, observation: Any) -> None:
         try:
@@ -47,8 +49,8 @@ class Track:
         self._rewards.append(reward)
         if terminated or truncated:
             self.end(TERMINATED if terminated else TRUNCATED)
-        elif len(self._actions) == PIECE_STEPS + self._lookahead:
-            self._send(CONTINUES, PIECE_STEPS)
+        elif len(self._actions) == self._piece_steps + self._lookahead:
+            self._send(CONTINUES, self._piece_steps)
 
     def end(self, ending: int = TRUNCATED) -> None:
         self._send(ending, len(self._observations))
@@ -64,6 +66,7 @@ class Track:
             if self._actions:
                 self._add_piece(*columns[:3], self._potentials or None, ending)
         finally:
+            self._piece_steps = min(self._piece_steps + consumed // 16, PIECE_STEPS)
             for column in columns:
                 del column[:consumed]
 

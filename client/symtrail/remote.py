@@ -120,8 +120,8 @@ class RemoteBackend:
         messages.put_keys(request.keys, keys)
         return messages.get_pairs(self._call(self._stub.GetPartners, request).pairs)
 
-    def group(self, name: str) -> Group | None:
-        reply = self._call(self._stub.GetGroup, pb.GetGroupRequest(name=name))
+    def group(self, name: str, candidate: bool = False) -> Group | None:
+        reply = self._call(self._stub.GetGroup, pb.GetGroupRequest(name=name, candidate=candidate))
         return messages.get_group(reply.group) if reply.HasField("group") else None
 
     def check(self, name: str, group: Group) -> Check:

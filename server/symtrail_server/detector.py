@@ -145,8 +145,9 @@ class Detector:
             numbers = self._numbers(keys)
         return self._revision.partners(keys, numbers, limit, self._tally.steps)
 
-    def group(self) -> Group | None:
-        return self._revision.group
+    def group(self, candidate: bool) -> Group | None:
+        revision = self._revision
+        return revision.candidate if candidate and revision.candidate else revision.group
 
     def check(self, group: Group) -> Check:
         group = group.bind(self.declaration.layout, self.declaration.action_space)
@@ -242,9 +243,8 @@ class Detector:
             self._retractions += 1
             logs.info("retracted", detector=self.declaration.name, reason=finding.reason)
             self._note_if_possible()
-        self._publish(
-            finding.group != served, {"group": finding.group, "group_note": finding.reason}
-        )
+        found = {"group": finding.group, "candidate": finding.candidate}
+        self._publish(finding.group != served, found | {"group_note": finding.reason})
 
     def _note_if_possible(self) -> None:
         """A full disk must neither stop reads nor keep a false group in service."""

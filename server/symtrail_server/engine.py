@@ -136,8 +136,8 @@ class Engine:
         require_reply(len(keys[1]) * limit, detector.declaration.layout.row_bytes)
         return detector.partners(keys, limit)
 
-    def group(self, name: str) -> Group | None:
-        return self._current(name).group()
+    def group(self, name: str, candidate: bool = False) -> Group | None:
+        return self._current(name).group(candidate)
 
     def check(self, name: str, group: Group) -> Check:
         return self._detectors[name].check(group)

@@ -30,6 +30,7 @@ class Revision:
     served: Served = field(default=Served(None, lambda _: NO_STEPS))
     group: Group | None = None
     group_note: str = NO_STEPS
+    candidate: Group | None = None
     serves_images: bool = True
     """False under the paper's rule, whose set of pairs a group must not add to."""
 

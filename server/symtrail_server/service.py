@@ -101,7 +101,7 @@ class Service(DetectorServiceServicer):
 
     def GetGroup(self, request: pb.GetGroupRequest, _: Context) -> pb.GetGroupResponse:
         reply = pb.GetGroupResponse()
-        if group := self._backend.group(request.name):
+        if group := self._backend.group(request.name, request.candidate):
             messages.put_group(reply.group, group, request.plain)
         return reply
 

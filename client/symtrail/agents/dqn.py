@@ -34,9 +34,10 @@ class DQN:
 
     Args:
         env: A Gymnasium environment with Discrete actions, or its id.
-        symmetry: "auto" shares targets between verified pairs, and is equivariant while a group is
-            confirmed. "pairs" only shares targets, "paper" uses the chi rule with `symmetry_loss`,
-            and "off" uses no detector. A `Group` is obeyed unless the transitions reject it.
+        symmetry: "auto" shares targets between verified pairs, tries out a candidate group, and is
+            equivariant while one is confirmed. "pairs" only shares targets, "paper" uses the chi
+            rule with `symmetry_loss`, and "off" uses no detector. A `Group` is obeyed unless the
+            transitions reject it.
         seed: With an engine in this process, a seeded run on the CPU repeats exactly.
         server: An address, or a `Client`. By default the engine runs in this process.
         name: The detector's. Agents that share a name and a server pool their episodes.
@@ -101,13 +102,18 @@ class DQN:
         return self._learner.group
 
     @property
+    def candidate(self) -> Group | None:
+        """An unconfirmed group that Q is averaged over now."""
+        return self._learner.candidate
+
+    @property
     def detector(self) -> Detector | None:
         return None if self.symmetry == "off" else self._guide.detector
 
     @property
     def q(self) -> torch.nn.Module:
-        """Maps flat float32 observations to Q values. A change of group replaces it."""
-        return self._learner.q
+        """Maps flat float32 observations to Q values. A new group or candidate replaces it."""
+        return self._learner.acting
 
     def learn(self, steps: int) -> Self:
         """Takes `steps` more steps. Splitting a run into several calls changes nothing."""
@@ -245,6 +251,8 @@ class DQN:
             group = self._guide.group(self.steps)
             if group is not self.group and group != self.group:
                 self._learner.adopt(group, self._updates.sample_rows)
+        if self.symmetry == "auto":
+            self._learner.try_out(self._guide.candidate())
         self._learner.set_learning_rate(self._schedule.learning_rate())
         # An equivariant network has the group's pairs built in.
         detector = None if self.group else self.detector

@@ -73,6 +73,11 @@ class Guide:
         self._held = None
         return confirmed
 
+    def candidate(self) -> Group | None:
+        """A group worth trying out, which may be the confirmed one."""
+        candidate = self.detector.candidate()
+        return candidate if candidate and len(candidate) <= MAX_GROUP_ORDER else None
+
     def close(self) -> None:
         """Closes the connection, unless it is the caller's."""
         if self._client and self._owns_client:

@@ -14,6 +14,7 @@ from symtrail.agents.hyperparameters import Hyperparameters
 from symtrail.agents.networks import Architecture, QNetwork
 from symtrail.agents.replay import Transitions
 from symtrail.group import Group
+from symtrail.nn import GroupAveraged
 from symtrail.nn.layers import export
 
 IMITATION_UPDATES = 200
@@ -66,6 +67,18 @@ class Learner:
         self.q.eval()
         self._install(self.q)
 
+    def try_out(self, candidate: Group | None) -> None:
+        """Acts on Q averaged over an unconfirmed group, which changes no weight."""
+        if len(candidate or ()) <= len(self.group or ()):
+            candidate = None
+        if candidate != self.candidate:
+            self.candidate, self.acting = candidate, self.q
+            if candidate:
+                self.acting = (
+                    QNetwork(GroupAveraged(self.q.body, candidate)).to(self._device).eval()
+                )
+                self.acting.units = self.q.units
+
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self._device)
 
@@ -77,7 +90,7 @@ class Learner:
 
     @torch.inference_mode()
     def greedy(self, rows: np.ndarray) -> np.ndarray:
-        return self.q.body(self.tensor(rows)).argmax(1).cpu().numpy()
+        return self.acting.body(self.tensor(rows)).argmax(1).cpu().numpy()
 
     @torch.no_grad()
     def targets(self, batch: Transitions) -> Tensor:
@@ -126,6 +139,7 @@ class Learner:
     def state_dict(self) -> dict[str, Any]:
         return {
             "shaped_by": pack_group(self.shaped_by),
+            "candidate": pack_group(self.candidate),
             "tied": self.group is not None,
             "q": self.q.state_dict(),
             "target": self._target.state_dict(),
@@ -139,12 +153,14 @@ class Learner:
             self.untie()
         self.q.load_state_dict(state["q"])
         self._target.load_state_dict(state["target"])
+        self.try_out(unpack_group(state.get("candidate")))
         # Only the moments, so that the settings stay those of this learner and its device.
         groups = self._optimizer.state_dict()["param_groups"]
         self._optimizer.load_state_dict(state["optimizer"] | {"param_groups": groups})
 
     def _install(self, q: QNetwork) -> None:
-        self.q = q.to(self._device).eval()
+        self.q = self.acting = q.to(self._device).eval()
+        self.candidate: Group | None = None
         self._target = copy.deepcopy(self.q).requires_grad_(False)
         self._parameters = list(self.q.parameters())
         rate, decay = self._settings.learning_rate, self._settings.weight_decay

@@ -73,7 +73,13 @@ class Updates:
 
     def _transitions(self) -> Transitions:
         slots = self.replay.sample(BURST * self.settings.batch_size, self.rng)
-        return self.replay.transitions(slots, self.settings.n_steps, self.schedule.discount())
+        batch = self.replay.transitions(slots, self.settings.n_steps, self.schedule.discount())
+        if group := self.learner.candidate:
+            for g in range(1, len(group)):
+                share = slice(g, None, len(group))  # the slots are in random order
+                batch.rows[share] = group.map_rows(g, batch.rows[share])
+                batch.actions[share] = group.action_permutations[g, batch.actions[share]]
+        return batch
 
     def _targets(self, batch: Transitions) -> Tensor:
         reward_size = float(np.abs(batch.returns).mean()) / self.settings.n_steps

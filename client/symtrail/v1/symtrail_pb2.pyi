@@ -405,12 +405,14 @@ class GetPartnersResponse(_message.Message):
     def __init__(self, pairs: _Optional[_Union[Pairs, _Mapping]] = ...) -> None: ...
 
 class GetGroupRequest(_message.Message):
-    __slots__ = ("name", "plain")
+    __slots__ = ("name", "plain", "candidate")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PLAIN_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATE_FIELD_NUMBER: _ClassVar[int]
     name: str
     plain: bool
-    def __init__(self, name: _Optional[str] = ..., plain: bool = ...) -> None: ...
+    candidate: bool
+    def __init__(self, name: _Optional[str] = ..., plain: bool = ..., candidate: bool = ...) -> None: ...
 
 class GetGroupResponse(_message.Message):
     __slots__ = ("group",)

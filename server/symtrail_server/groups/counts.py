@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import special
+from scipy.spatial.distance import cdist
 
 from symtrail_server.groups.frame import Element, StateMap
 from symtrail_server.groups.objection import DOUBT, REJECTION, Change, Objection, Trial, worst
@@ -23,6 +24,7 @@ MIN_EVENTS = 8
 _DOUBT_DIGITS, _REJECTION_DIGITS = 1.5, 6.0  # −log10 of a p-value, corrected for many tests
 _MIN_REPEATS, _MIN_REPEATS_BEFORE_CHANGE = 50, 400
 _PROBES = 384
+_RARE_EVENT = 0.1  # share of steps
 
 
 class CountTests:
@@ -60,7 +62,8 @@ class CountTests:
         reward_gap = self._key_counts.mean(data.rewards, keys) - data.rewards[probes, None]
         costs = 1 - chance + 0.2 * np.tanh(abs(reward_gap) / (data.rewards.std() + 1e-30))
         by_action = np.eye(self._n_actions)[data.actions[probes]].T
-        return (by_action @ (costs * (visits > 0)) + 0.5) / (by_action @ (visits > 0) + 1)
+        guess = self._drift_costs(state_map, by_action)
+        return (by_action @ (costs * (visits > 0)) + guess) / (by_action @ (visits > 0) + 1)
 
     def hopeless_cost(self, identity_cost: float) -> float:
         """The total of `action_costs` beyond which a map is not worth a trial."""
@@ -80,7 +83,7 @@ class CountTests:
             scores = scan.lean(softened(differences, data.outcome_resolution))
             objections.append(scan.objection(scores, "differs on average"))
         missing = self._missing(keys, mapped), self._missing_event(moves)
-        return Trial(worst(objections), len(real), *missing)
+        return Trial(worst(objections), len(real), self._support(keys, moves, targets), *missing)
 
     def suspect(self, element: Element) -> None:
         """Notes the steps that contradict a retracted element; others must be tried on them too."""
@@ -97,6 +100,27 @@ class CountTests:
             if lately and law.repeats >= _MIN_REPEATS_BEFORE_CHANGE:
                 return Change(law.name, law.held_until)
         return None
+
+    def _drift_costs(self, state_map: StateMap, by_action: np.ndarray) -> np.ndarray:
+        """Costs from 0 to 1 by the direction of each action's usual step, which needs no repeat."""
+        data, probes = self.data, self._probes
+        drifts = []
+        for coordinates in (data.mapped_coordinates(state_map), data.coordinates):
+            change = data.outcomes(probes, coordinates)[:, :-2]
+            directions = np.sign(change) * (abs(change) > data.outcome_resolution[:-2])
+            drifts.append(by_action @ directions / np.maximum(by_action.sum(1, keepdims=True), 1))
+        return np.tanh(cdist(*drifts))
+
+    def _support(self, keys: np.ndarray, moves: np.ndarray, targets: np.ndarray) -> float:
+        """Each key counts once, so that pushing against one wall is no pile of evidence."""
+        # Moves go alike on either side of an off-centre goal, so a goal's image must be one too.
+        for event in self.data.events:
+            echoed = np.isin(targets[event.steps], self.data.target[event.steps])
+            if event.needs_evidence and event.steps.mean() < _RARE_EVENT and echoed.mean() < 0.5:
+                return -np.inf
+        first = self._key_counts.first
+        compared = first[(self._key_counts(keys[first]) > 0) & (keys[first] != self._keys[first])]
+        return float(np.where(self._move_counts(moves[compared]) > 0, 1, -1).sum())
 
     def _images(self, element: Element) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The key, move and next state of each step's image."""

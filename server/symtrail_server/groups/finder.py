@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from symtrail_server.groups.judge import Judge
 
 MIN_STEPS = 200
+CANDIDATE_STEPS = range(40, 20_000)  # one that can't earn confirmation by then is offered no more
 RETEST_STEPS = 400
 BAR_GROWTH = 2  # a retracted element may return once the run is this many times as long
 
 _ALARM_STEPS = 50  # the least gap between retests that a record reward triggers
+_EARLY_GROWTH = 1.25
 _SEARCH_WANTED = -1
 _MAX_CHECKED_ELEMENTS = 16
 _NEVER_VARIED = "reward and termination have never varied, so any symmetric dynamics would pass"
@@ -35,6 +37,8 @@ class Finding:
 
     group: Group | None
     reason: str
+    candidate: Group | None = None
+    """A larger group that the steps favour so far, but don't confirm."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +92,11 @@ class GroupFinder:
         """Searches grow rarer as the run grows, counted from when there was something to learn."""
         memory, sampler, last = self._memory, self._sampler, self._searched_at
         if sampler.steps < MIN_STEPS:
-            return False
-        if not last or memory.searched == _SEARCH_WANTED:
+            return sampler.steps >= max(CANDIDATE_STEPS.start, _EARLY_GROWTH * last)
+        if last < MIN_STEPS or memory.searched == _SEARCH_WANTED:
             return True
+        if memory.finding.candidate and self._alarmed:
+            return sampler.steps >= last + _ALARM_STEPS
         if memory.hopeful and sampler.varied:
             growth = 0.25
         else:
@@ -130,7 +136,7 @@ class GroupFinder:
         """A sample for `infer`, which resets `due`. Taken early, it asks for a full search."""
         steps = self._sampler.steps
         sample = self._sampler.sample(search=self._search_due or not self.due)
-        if sample.search and steps >= MIN_STEPS:
+        if sample.search:
             self._searched_at = steps
         self._sampled_at, self._alarmed = steps, False
         return sample
@@ -138,8 +144,12 @@ class GroupFinder:
     def infer(self, sample: Sample) -> Finding:
         """Retests the confirmed group, and searches for more if the sample asks for that."""
         memory = self._memory
-        if sample.steps < MIN_STEPS or sample.steps == memory.searched:
+        if sample.steps < CANDIDATE_STEPS.start or sample.steps == memory.searched:
             return memory.finding
+        if sample.steps < MIN_STEPS:
+            finding = replace(memory.finding, candidate=self._judge(sample).candidate(None, []))
+            self._memory = replace(memory, finding=finding)
+            return finding
         if sample.steps < memory.valid_from + MIN_STEPS:
             self._memory = replace(memory, searched=sample.steps)
             return memory.finding
@@ -155,7 +165,8 @@ class GroupFinder:
             memory = _extended(memory, judge, sample)
         if group := memory.finding.group:
             evidence = judge.evidence(list(judge.trials(group, group.generators).values()))
-            memory = replace(memory, finding=Finding(group.with_evidence(evidence), ""))
+            finding = replace(memory.finding, group=group.with_evidence(evidence), reason="")
+            memory = replace(memory, finding=finding)
         self._memory = memory
         return memory.finding
 
@@ -184,7 +195,7 @@ class GroupFinder:
         """Everything that `restore` needs, as plain arrays."""
         memory = self._memory
         confirmed = memory.finding.group
-        groups = {"group": confirmed} if confirmed else {}
+        groups = {"group": confirmed, "candidate": memory.finding.candidate}
         groups |= {f"barred{index}": entry[0] for index, entry in enumerate(memory.barred)}
         header = {
             "reason": memory.finding.reason,
@@ -202,7 +213,7 @@ class GroupFinder:
                 f"{label}.{name}": array
                 for label, group in groups.items()
                 for name in ARRAY_NAMES
-                if (array := getattr(group, name)) is not None
+                if (array := getattr(group, name, None)) is not None
             },
         }
 
@@ -216,7 +227,8 @@ class GroupFinder:
 
         try:
             header = json.loads(state["header"].tobytes())
-            finding = Finding(None, header["reason"])
+            candidate = stored("candidate") if "candidate.action_permutations" in state else None
+            finding = Finding(None, header["reason"], candidate)
             if header["evidence"]:
                 group = stored("group").with_evidence(Evidence(**header["evidence"]))
                 finding = replace(finding, group=group)
@@ -266,9 +278,12 @@ def _retested(memory: _Memory, judge: "Judge", sample: Sample) -> _Memory:
 
 
 def _extended(memory: _Memory, judge: "Judge", sample: Sample) -> _Memory:
-    group, reason, hopeful = judge.search(memory.finding.group, [part for part, _ in memory.barred])
+    barred = [part for part, _ in memory.barred]
+    group, reason, hopeful = judge.search(memory.finding.group, barred)
+    candidate = judge.candidate(group, barred) if sample.steps in CANDIDATE_STEPS else None
     if group and not sample.varied:
         group, reason = None, f"a candidate ({group}) is withheld: {_NEVER_VARIED}"
     elif memory.barred:  # a retraction stays the most useful thing to report
         reason = memory.finding.reason or reason
-    return replace(memory, finding=Finding(group, reason), searched=sample.steps, hopeful=hopeful)
+    finding = Finding(group, reason, None if candidate is group else candidate)
+    return replace(memory, finding=finding, searched=sample.steps, hopeful=hopeful)

@@ -1,5 +1,6 @@
 """Tests elements and groups on one sample, and searches it for the largest group that passes."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ MAX_FOUND_ORDER = 128
 _COUNTED_STEPS, _FITTED_STEPS = 16_384, 4096
 _MAX_FAILURES = 4
 _MAX_PRODUCTS_TESTED = 7
+_LEAST_SUPPORT = 6
 
 
 class Search(NamedTuple):
@@ -69,28 +71,21 @@ class Judge:
 
     def search(self, known: Group | None, barred: list[Group]) -> Search:
         """Extends `known` by every element that passes, and that implies none of `barred`."""
-        generators = [Element.of(known, g) for g in known.generators] if known else []
         group, refuted = known, list(barred)
         failures: list[str] = []
         for part in barred:
             self._tests.suspect(Element.of(part, 1))
         waiting: list[np.ndarray] = []
-        for element in self._candidates():
+        for element in self._proposed:
             if len(failures) == _MAX_FAILURES:
                 break
             # A better rival for the same actions may yet prove to be the true one.
             if any(np.array_equal(element.actions, actions) for actions in waiting):
                 continue
-            try:
-                alone = generated([element])
-                if group and alone <= group:
-                    continue
-                larger = generated([*generators, element])
-            except (InvalidInputError, LimitError):
+            larger = _enlarged(group, element, refuted)
+            if larger is None:
                 continue
-            if len(larger) > MAX_FOUND_ORDER or any(part <= larger for part in refuted):
-                continue
-            problem = self._problem(element, larger)
+            alone, problem = generated([element]), self._problem(element, larger)
             if self.trial(element).refuted:
                 refuted.append(alone)
             elif problem:
@@ -98,9 +93,23 @@ class Judge:
             if problem:
                 failures.append(f"the best candidate ({alone.describe(1)}) is withheld: {problem}")
             else:
-                group, generators = larger, [*generators, element]
+                group = larger
         reason = failures[0] if failures else "no candidate maps the steps onto similar steps"
         return Search(group, reason, bool(waiting))
+
+    def candidate(self, known: Group | None, barred: list[Group]) -> Group | None:
+        """Extends `known` by what the steps favour, however few, and none speaks against."""
+        group = known
+        for element in self._proposed[:_MAX_PRODUCTS_TESTED]:
+            larger = _enlarged(group, element, barred)
+            if larger is None or self.trial(element).doubted:
+                continue
+            added = [g for g in range(1, len(larger)) if not _holds(group, Element.of(larger, g))]
+            trials = self.trials(larger, added[-_MAX_PRODUCTS_TESTED:]).values()
+            support = sum(trial.support for trial in trials)
+            if support >= _LEAST_SUPPORT and not any(trial.doubted for trial in trials):
+                group = larger
+        return group
 
     def _problem(self, element: Element, larger: Group) -> str | None:
         trial = self.trial(element)
@@ -113,7 +122,8 @@ class Judge:
                 return f"it implies another ({larger.describe(g)}), for which {trial.reason}"
         return None
 
-    def _candidates(self) -> list[Element]:
+    @cached_property
+    def _proposed(self) -> list[Element]:
         """Proposed maps with their best action permutations, best first, less the hopeless."""
         tests = self._tests
         scored = [self._with_actions(state_map) for state_map in propose(tests.data)]
@@ -132,3 +142,18 @@ class Judge:
             costs = (costs + costs.T) / 2
         actions, images = linear_sum_assignment(costs - 1e-9 * np.eye(len(costs)))
         return float(costs[actions, images].sum()), Element(state_map, images)
+
+
+def _holds(group: Group | None, element: Element) -> bool:
+    return group is not None and generated([element]) <= group
+
+
+def _enlarged(group: Group | None, element: Element, barred: list[Group]) -> Group | None:
+    """`group` with a new `element`, unless that is no group, too large, or implies a barred one."""
+    generators = [Element.of(group, g) for g in group.generators] if group else []
+    try:
+        larger = generated([*generators, element])
+    except (InvalidInputError, LimitError):
+        return None
+    fits = len(group or ()) < len(larger) <= MAX_FOUND_ORDER
+    return larger if fits and not any(part <= larger for part in barred) else None

@@ -34,6 +34,8 @@ class Trial:
 
     worst: Objection
     tested: int
+    support: float
+    """Compared steps whose image went the same way, less those whose image did not."""
     missing: str | None
     missing_event: str | None
 

@@ -31,6 +31,7 @@ _SURPRISE_RATE = 0.2
 _SLACK, _NOISY_SLACK = 0.4, 0.05  # the lean that imperfect pairing may cause
 _LATEST_STEPS = 400
 _CHANGED_BLOCKS, _CHANGED_SHARE = 20, 0.7
+_CLOSE = 0.5  # standard deviations of an outcome, within which two steps went the same way
 _LARGE = 3.0  # times a difference that few older pairs exceed
 
 
@@ -85,13 +86,15 @@ class RegressionTests:
         if self._switches:
             more, unswitched = self._switches.run(element, coordinates)
             objections, missing = objections + more, missing or unswitched
+        support = 0
         if len(real):
             residuals = data.outcomes(mapped, coordinates) - self._model.predict(
                 coordinates[data.source[mapped]][:, data.varies], self._actions[real]
             )
             scan = Scan(data, real, mapped, places)
             objections += self._compare(scan, real, mapped, residuals, self._sources(coordinates))
-        return Trial(worst(objections), len(real), self._missing(real), missing)
+            support = self._support(self._residuals[real] - residuals)
+        return Trial(worst(objections), len(real), support, self._missing(real), missing)
 
     def suspect(self, element: Element) -> None:
         """Nothing to note: the event tests already ask for evidence wherever events happen."""
@@ -191,6 +194,10 @@ class RegressionTests:
         rates = surprises.mean(axis=0)
         if rates.max() > _SURPRISE_RATE / 2:
             yield Objection(DOUBT, f"{data.outcome_name(int(rates.argmax()))} {problem}")
+
+    def _support(self, differences: np.ndarray) -> int:
+        close = abs(differences) <= _CLOSE * self._outcomes.std(axis=0) + self._floor
+        return int(np.where(close[:, self._smooth].all(axis=1), 1, -1).sum())
 
     def _missing(self, real: np.ndarray) -> str | None:
         data = self.data
