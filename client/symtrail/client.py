@@ -10,6 +10,7 @@ from gymnasium import spaces
 from symtrail.backend import Backend
 from symtrail.detector import Detector
 from symtrail.errors import InvalidInputError, NotFoundError, SymtrailError
+from symtrail.pending import AppendIfValid
 from symtrail.recorder import Track
 from symtrail.settings import Declaration, checked_name, checked_settings
 from symtrail.spaces import Layout, require_discrete
@@ -43,9 +44,10 @@ def connect(
     if address is None:
         if tls or any(given is not None for given in (token, tls_ca, tls_cert, tls_key)):
             raise InvalidInputError("a token and TLS are for a server: give its address too")
+        from symtrail_server.counts.intake import append_if_valid
         from symtrail_server.engine import Engine
 
-        return Client(Engine(data_dir))
+        return Client(Engine(data_dir), append_if_valid=append_if_valid)
     if data_dir is not None:
         raise InvalidInputError("give an address or a data_dir, not both: a server has its own")
     from symtrail.remote import RemoteBackend
@@ -58,12 +60,17 @@ def connect(
 class Client:
     """Opens detectors. Closing it, or leaving its `with` block, flushes them all."""
 
-    def __init__(self, backend: Backend, remote_timeout: float | None = None) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        remote_timeout: float | None = None,
+        append_if_valid: AppendIfValid | None = None,
+    ) -> None:
         self.backend = backend
         self.outage = Outage()
         self.tracks: weakref.WeakKeyDictionary[Track, str] = weakref.WeakKeyDictionary()
         """Running episodes of watched envs, and the detector that each is for."""
-        self._remote_timeout = remote_timeout
+        self._remote_timeout, self._append_if_valid = remote_timeout, append_if_valid
         self._writers: dict[str, Writer] = {}
         self._refusal: SymtrailError | None = None
         self._finalizer = weakref.finalize(self, _shut_down, backend, self._writers)
@@ -129,7 +136,7 @@ class Client:
             return writer
         self._retire(declaration.name)
         if self._remote_timeout is None:
-            writer = Writer(self.backend, declaration)
+            writer = Writer(self.backend, declaration, self._append_if_valid)
         else:
             writer = BackgroundWriter(self.backend, declaration, self.outage, self._remote_timeout)
         self._writers[declaration.name] = writer

@@ -17,7 +17,14 @@ from symtrail.backend import (
     checked_keys,
     checked_limit,
 )
-from symtrail.episodes import Batch, checked_batch, checked_endings, checked_steps
+from symtrail.episodes import (
+    TERMINATED,
+    TRUNCATED,
+    Batch,
+    checked_batch,
+    checked_endings,
+    checked_steps,
+)
 from symtrail.errors import InvalidInputError, UnavailableError
 from symtrail.group import Check, Group
 from symtrail.recorder import Potential, Recorder, Track, VectorRecorder
@@ -76,9 +83,13 @@ class Detector:
         """Buffers T + 1 observations and potentials, and T actions and rewards."""
         if type(terminated) is not bool:
             terminated = bool(checked_endings(terminated, 1)[0])
+        ending, writer = TERMINATED if terminated else TRUNCATED, self._writer
+        if potentials is None and writer.add_if_plain(observations, actions, rewards, ending):
+            return
         rows = self._layout.flatten(observations)
-        steps = checked_steps(self._declaration, rows, actions, rewards, potentials)
-        self._writer.add_piece(steps, int(terminated))
+        writer.add_piece(
+            checked_steps(self._declaration, rows, actions, rewards, potentials), ending
+        )
 
     def add_episodes(
         self,

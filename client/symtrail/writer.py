@@ -5,13 +5,13 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterable
 
 import numpy as np
 
 from symtrail.backend import Backend
 from symtrail.episodes import Batch, Steps, split
 from symtrail.errors import LimitError, SymtrailError, UnavailableError
+from symtrail.pending import AppendIfValid, Pending
 from symtrail.settings import Declaration
 
 BATCH_BYTES = 1 << 20
@@ -27,16 +27,21 @@ class Writer:
     batch that the backend refused stays queued for the next flush.
     """
 
-    def __init__(self, backend: Backend, declaration: Declaration) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        declaration: Declaration,
+        append_if_valid: AppendIfValid | None = None,
+    ) -> None:
         self._backend = backend
         self.declaration = declaration
         self._id = secrets.token_hex(16)
         self._sequence = 0
-        self._lock = threading.RLock()
         # Actions, rewards and potentials take 16 bytes a step.
         self.batch_steps = max(1, BATCH_BYTES // (declaration.layout.row_bytes + 16))
-        self._pieces: list[tuple[bytes, bytes, bytes, bytes | None, int, int]] = []
-        self._rows = 0
+        self._pending = Pending(declaration, self.batch_steps, append_if_valid)
+        self._lock = self._pending.lock
+        self.add_if_plain = self._pending.add_if_plain
         self._queue: deque[Batch] = deque()
         self._queued_bytes = 0
         self._refusal: SymtrailError | None = None
@@ -44,23 +49,22 @@ class Writer:
         """Steps that a recorder had to drop because the buffer was full."""
 
     def add_piece(self, steps: Steps, ending: int) -> None:
-        rows, actions, rewards, potentials = steps
-        length = len(actions)
+        length = len(steps[1])
         if length > self.batch_steps:
             ends = np.array([length]), np.array([ending])
             self.add_batch(Batch(*steps, *ends, self.declaration.lookahead))
         elif length:
-            shaping = None if potentials is None else potentials.tobytes()
-            piece = rows.tobytes(), actions.tobytes(), rewards.tobytes(), shaping, length, ending
             with self._lock:
-                if self._rows >= self.batch_steps:
+                # Waiting for room lets other threads add, so it is checked again afterwards.
+                while True:
+                    if self._queue or self._refusal:
+                        self._make_room()
+                    if self._pending.has_room(length):
+                        break
                     self._seal()
-                if self._queue or self._refusal:
-                    self._make_room()
-                if not self._pieces:
+                if not self._pending:
                     self._notify()
-                self._pieces.append(piece)
-                self._rows += length + 1
+                self._pending.add(steps, ending)
 
     def add_batch(self, batch: Batch) -> None:
         with self._lock:
@@ -86,19 +90,19 @@ class Writer:
 
     def catch_up(self) -> None:
         """Called before a learner's read. Must not wait for the network."""
-        if self._pieces or self._queue or self._refusal:
+        if self._pending or self._queue or self._refusal:
             self.flush()
 
     def shut(self, refusal: SymtrailError) -> None:
         """Drops what is buffered, and answers every later call with `refusal`."""
         with self._lock:
-            self._refusal = refusal
-            self._pieces.clear()
+            self._refusal, self._pending.append_if_valid = refusal, None
+            self._pending.clear()
             self._queue.clear()
 
     def disown(self, refusal: SymtrailError) -> None:
         """`shut` for a forked child, where a thread that no longer exists may hold the lock."""
-        self._lock = threading.RLock()
+        self._lock = self._pending.lock = threading.RLock()
         self.shut(refusal)
 
     def _require_open(self) -> None:
@@ -118,22 +122,8 @@ class Writer:
             self._queued_bytes -= self._queue.popleft().nbytes
 
     def _seal(self) -> None:
-        if not self._pieces:
-            return
-        rows, actions, rewards, potentials, lengths, endings = zip(*self._pieces, strict=True)
-        layout = self.declaration.layout
-        shaping = None
-        if any(potentials):
-            # Potentials of zero leave rewards as they are.
-            filled = (
-                given or bytes(4 * length + 4)
-                for given, length in zip(potentials, lengths, strict=True)
-            )
-            shaping = _joined(filled, np.float32)
-        observations = _joined(rows, layout.dtype).reshape(-1, layout.width)
-        steps = observations, _joined(actions, np.int64), _joined(rewards, np.float32), shaping
-        self._enqueue(steps, np.array(lengths), np.array(endings))
-        self._pieces, self._rows = [], 0
+        if self._pending:
+            self._enqueue(*self._pending.take())
 
     def _enqueue(self, steps: Steps, lengths: np.ndarray, endings: np.ndarray) -> None:
         self._sequence += 1
@@ -262,7 +252,3 @@ class BackgroundWriter(Writer):
         if exiting and not retry:
             warnings.warn(f"episodes were not delivered: {error}", RuntimeWarning, stacklevel=1)
         return retry
-
-
-def _joined(parts: Iterable[bytes], dtype: np.typing.DTypeLike) -> np.ndarray:
-    return np.frombuffer(bytearray().join(parts), dtype)

@@ -34,6 +34,19 @@ def kernel(function: F) -> F:
         return numba.njit(**options)(function)
 
 
+def inlined(function: F) -> F:
+    """For a kernel's innermost helpers. They allocate nothing, and count no references."""
+    return numba.njit(_nrt=False, forceinline=True, error_model="numpy")(function)
+
+
+def constant(size: int, usual: tuple[int, ...]) -> tuple[int, ...]:
+    """A kernel is compiled for each length of tuple, so `len(this) or size` unrolls its loops.
+
+    Only the `usual` sizes get a kernel of their own; all others share one.
+    """
+    return (0,) * size if size in usual else ()
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Starts loading `array.flat[index]` into the cache. Any index is safe."""

@@ -53,13 +53,17 @@ class GroupAveraged(nn.Module):
 
     def average(self, values: Tensor) -> Tensor:
         """Combines q's rows for each observation's |G| consecutive images."""
+        return self.aligned(values).mean(1)
+
+    def aligned(self, values: Tensor) -> Tensor:
+        """Those rows as (observations, images, actions), with each action in its own column."""
         order, n_actions = self.action_permutations.shape
         if values.shape[1:] != (n_actions,):
             raise InvalidInputError(
                 f"q returned shape {tuple(values.shape)}, but the group has {n_actions} actions"
             )
         values = values.reshape(-1, order, n_actions)
-        return values.gather(2, self.action_permutations.expand_as(values)).mean(1)
+        return values.gather(2, self.action_permutations.expand_as(values))
 
 
 class EquivariantMLP(nn.Module):

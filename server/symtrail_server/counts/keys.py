@@ -6,8 +6,9 @@ import numpy as np
 from gymnasium import spaces
 
 from symtrail.settings import Declaration
-from symtrail_server.counts.steps import plain
-from symtrail_server.counts.table import RowTable, grown
+from symtrail_server.counts.steps import Steps, plain
+from symtrail_server.counts.table import RowTable, grown, resident_bytes
+from symtrail_server.jit import kernel
 
 # Images reach this long before they reach `max_keys`.
 MAX_STATE_BYTES = 1 << 30
@@ -41,8 +42,13 @@ class Keys:
         return self._states.size
 
     @property
+    def is_full(self) -> bool:
+        return any(table.size >= table.limit for table in (self._states, self._keys))
+
+    @property
     def nbytes(self) -> int:
-        return self._states.nbytes + self._keys.nbytes + self._examples.nbytes
+        examples = resident_bytes(self._examples, self.n_states)
+        return self._states.nbytes + self._keys.nbytes + examples
 
     def state(self) -> dict[str, np.ndarray]:
         examples = self._examples[: self.n_states]
@@ -63,9 +69,9 @@ class Keys:
             self._examples[known : self._states.size] = observations[first]
         return states
 
-    def add(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """Each key's number, or ABSENT where the state is or where there is no room."""
-        return self._keys.number_small(states * self._n_actions + actions)
+    def add(self, states: np.ndarray, steps: Steps) -> np.ndarray:
+        """Each step's key number, or ABSENT where its state is or where there is no room."""
+        return self._keys.number_small(_words(states, steps.rows, steps.actions, self._n_actions))
 
     def find(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
         states = self._state_numbers(observations, add=False)
@@ -91,6 +97,14 @@ class Keys:
         elif self._is_index:
             return self._states.number_small(plain(observations).ravel(), add=add)
         return self._states.number(as_words(observations), add=add)
+
+
+@kernel
+def _words(states: np.ndarray, rows: np.ndarray, actions: np.ndarray, n_actions: int) -> np.ndarray:
+    words = np.empty(len(rows), np.int64)
+    for step in range(len(rows)):
+        words[step] = states[np.uint64(rows[step])] * n_actions + actions[step]
+    return words
 
 
 def as_words(rows: np.ndarray) -> np.ndarray:

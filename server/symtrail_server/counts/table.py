@@ -4,29 +4,38 @@ import secrets
 
 import numpy as np
 
-from symtrail_server.jit import kernel, prefetch
+from symtrail_server.jit import constant, inlined, kernel, prefetch
 
 ABSENT = -1
 MAX_ROWS = 2**31 - 2
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _BLOCK = 256
+_LAZY_BYTES = 1 << 20
 _WORDS_PER_ROW = 4
-_CACHED_SLOTS = 1 << 16  # smaller tables stay in the cache, where prefetching only costs
+_ROOMY_SLOTS = 1 << 16
+_CACHED_SLOTS = 1 << 18  # smaller tables stay in the cache, where prefetching only costs
 
 
 def grown(array: np.ndarray, size: int) -> np.ndarray:
     """`array`, or a longer copy with room for `size` entries."""
     if size <= len(array):
         return array
-    larger = np.zeros((max(size, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
+    # A large array's pages take no memory until they are written, so it can afford long strides.
+    growth = 4 if array.nbytes >= _LAZY_BYTES else 1.5
+    larger = np.zeros((max(size, int(growth * len(array))), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger
 
 
+def resident_bytes(array: np.ndarray, size: int) -> int:
+    """The memory of an array from `grown`, of which `size` entries are in use."""
+    return min(array.nbytes, max(array[:size].nbytes, 3 * _LAZY_BYTES // 2))
+
+
 def _slots_per_row(n_slots: int) -> int:
     """Collisions cost mispredicted branches, so slots are spent freely while they are few."""
-    return 8 if n_slots < _CACHED_SLOTS else 4 if n_slots <= 4 * _CACHED_SLOTS else 2
+    return 8 if n_slots < _ROOMY_SLOTS else 4 if n_slots <= _CACHED_SLOTS else 2
 
 
 class RowTable:
@@ -39,8 +48,11 @@ class RowTable:
         self.size = 0
         self.limit = limit
         self._rows = np.zeros((0, width), np.int64)
-        self._slots = np.zeros(128, np.int32)  # a row's number plus one, or 0
-        self._by_word = np.zeros(0, np.int32)  # likewise
+        self._width = constant(width, usual=(1,))
+        # The low bits, as many as index a slot, hold a row's number plus one. The others hold the
+        # rest of its hash, which tells most other rows apart without a look at them.
+        self._slots = np.zeros(128, np.uint32)
+        self._by_word = np.zeros(0, np.int32)  # a row's number plus one, or 0
         # Secret, so that no input is slow on purpose. Numbers don't depend on it.
         self._seed = np.uint64(secrets.randbits(64))
 
@@ -50,7 +62,7 @@ class RowTable:
 
     @property
     def nbytes(self) -> int:
-        return self._rows.nbytes + self._slots.nbytes + self._by_word.nbytes
+        return resident_bytes(self._rows, self.size) + self._slots.nbytes + self._by_word.nbytes
 
     def load(self, rows: np.ndarray) -> None:
         """Takes over the `rows` of a table like this one."""
@@ -67,8 +79,9 @@ class RowTable:
 
     def number_small(self, words: np.ndarray, *, add: bool = True) -> np.ndarray:
         """`number_words` for words that mostly lie close to 0, which an array then answers."""
-        numbers, missed = _recall(self._by_word, words)
-        if len(missed):
+        numbers, all_known = _recall(self._by_word, words)
+        if not all_known:
+            missed = np.flatnonzero(numbers == ABSENT)
             words = words[missed]
             numbers[missed] = found = self.number_words(words, add=add)
             small = (words >= 0) & (words < _WORDS_PER_ROW * self.size + _BLOCK)
@@ -83,7 +96,7 @@ class RowTable:
             load = len(self._slots) // _slots_per_row(len(self._slots))
             room = min(len(self._rows), load, self.limit) if add else self.size
             final = not add or room >= self.limit
-            table = self._slots, self._rows, self._seed, self.size, room
+            table = self._slots, self._rows, self._width, self._seed, self.size, room
             done, self.size = _number(*table, rows, numbers, done, final, skip_absent)
             if done == len(rows):
                 return numbers
@@ -92,46 +105,36 @@ class RowTable:
                 self._resize(2 * len(self._slots))
 
     def _resize(self, n_slots: int) -> None:
-        slots = np.zeros(n_slots, np.int32)
-        _rehash(slots, self._rows, self._seed, self.size)
+        slots = np.zeros(n_slots, np.uint32)
+        _rehash(slots, self._rows, self._width, self._seed, self.size)
         self._slots = slots
 
 
 @kernel
-def _recall(by_word: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    numbers, missed, n_missed = np.empty(len(words), np.int64), np.empty(len(words), np.int64), 0
+def _recall(by_word: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, bool]:
+    numbers, signs = np.empty(len(words), np.int64), 0
     for at in range(len(words)):
         word = np.uint64(words[at])
         numbers[at] = by_word[word] - 1 if word < np.uint64(len(by_word)) else ABSENT
-        if numbers[at] == ABSENT:
-            missed[n_missed] = at
-            n_missed += 1
-    return numbers, missed[:n_missed]
+        signs |= numbers[at]
+    return numbers, signs >= 0
 
 
-@kernel
-def _locate(
-    slots: np.ndarray, rows: np.ndarray, seed: np.uint64, start: int, stop: int, homes: np.ndarray
-) -> None:
-    """Puts the home slots of `rows[start:stop]` into `homes`."""
-    mask = np.uint64(len(slots) - 1)
-    for at in range(start, stop):
-        homes[np.uint64(at - start)] = seed
-    for word in range(rows.shape[1]):  # column by column, so that the inner loop is the long one
-        for offset in range(stop - start):
-            mixed = (homes[offset] ^ np.uint64(rows[np.uint64(start + offset), word])) * _MIXER
-            homes[offset] = mixed ^ mixed >> np.uint64(32)
-    for offset in range(stop - start):
-        homes[offset] = (homes[offset] * _MIXER >> np.uint64(31)) & mask
-    if len(slots) > _CACHED_SLOTS:
-        for at in range(stop - start):
-            prefetch(slots, np.int64(homes[at]))
+@inlined
+def _hash(words: np.ndarray, row: int, width: int, seed: np.uint64) -> np.uint64:
+    """32 bits."""
+    mixed = seed
+    for word in range(width):
+        mixed = (mixed ^ np.uint64(words[np.uint64(row * width + word)])) * _MIXER
+        mixed ^= mixed >> np.uint64(32)
+    return mixed * _MIXER >> np.uint64(32)
 
 
 @kernel
 def _number(
     slots: np.ndarray,
-    stored: np.ndarray,
+    stored_rows: np.ndarray,
+    fixed_width: tuple,
     seed: np.uint64,
     size: int,
     room: int,
@@ -142,48 +145,68 @@ def _number(
     skip_absent: bool,
 ) -> tuple[int, int]:
     """Numbers rows until one needs more room than there is, unless that room is `final`."""
-    width, mask = rows.shape[1], np.uint64(len(slots) - 1)
-    homes = np.empty(_BLOCK, np.uint64)
+    width, mask = len(fixed_width) or rows.shape[1], np.uint64(len(slots) - 1)
+    stored, words = stored_rows.reshape(-1), rows.reshape(-1)
+    hashes = np.empty(_BLOCK, np.uint64)
     for start in range(done, len(rows), _BLOCK):
-        stop = min(start + _BLOCK, len(rows))
-        _locate(slots, rows, seed, start, stop, homes)
+        count = min(_BLOCK, len(rows) - start)
+        for offset in range(count):
+            hashes[offset] = _hash(words, start + offset, width, seed)
         if len(slots) > _CACHED_SLOTS:
-            for offset in range(stop - start):
-                prefetch(stored, (slots[homes[offset]] - 1) * width)
-        for offset in range(stop - start):
-            at, slot = np.uint64(start + offset), homes[offset]
+            for offset in range(count):
+                prefetch(slots, np.int64(hashes[offset] & mask))
+            for offset in range(count):
+                held = slots[hashes[offset] & mask]
+                prefetch(
+                    stored, (np.int64(held & mask) * (held ^ hashes[offset] <= mask) - 1) * width
+                )
+        for offset in range(count):
+            at, hashed = start + offset, hashes[offset]
+            place = hashed & mask
             while True:
-                number = slots[slot] - 1
-                if number < 0:
+                held = np.uint64(slots[place])
+                number = np.int64(held & mask) - 1
+                if not held:
                     break
-                word = 0
-                while word < width and stored[np.uint64(number), word] == rows[at, word]:
-                    word += 1
-                if word == width:
+                if held ^ hashed <= mask and _same(stored, number, words, at, width):
                     break
-                slot = (slot + np.uint64(1)) & mask
-            if number < 0 and not (skip_absent and rows[at, 0] < 0):
+                place = place + np.uint64(1) & mask
+            if not held and not (skip_absent and words[at] < 0):
                 if size < room:
                     for word in range(width):
-                        stored[size, word] = rows[at, word]
+                        stored[np.uint64(size * width + word)] = words[np.uint64(at * width + word)]
                     number = size
                     size += 1
-                    slots[slot] = size
+                    slots[place] = hashed & ~mask | np.uint64(size)
                 elif not final:
-                    return start + offset, size
-            numbers[at] = number
+                    return at, size
+            numbers[np.uint64(at)] = number
     return len(rows), size
 
 
+@inlined
+def _same(stored: np.ndarray, number: int, words: np.ndarray, row: int, width: int) -> bool:
+    differences = 0
+    for word in range(width):
+        differences |= (
+            stored[np.uint64(number * width + word)] ^ words[np.uint64(row * width + word)]
+        )
+    return not differences
+
+
 @kernel
-def _rehash(slots: np.ndarray, stored: np.ndarray, seed: np.uint64, size: int) -> None:
-    mask = np.uint64(len(slots) - 1)
-    homes = np.empty(_BLOCK, np.uint64)
+def _rehash(
+    slots: np.ndarray, stored: np.ndarray, fixed_width: tuple, seed: np.uint64, size: int
+) -> None:
+    width, mask = len(fixed_width) or stored.shape[1], np.uint64(len(slots) - 1)
+    words, hashes = stored.reshape(-1), np.empty(_BLOCK, np.uint64)
     for start in range(0, size, _BLOCK):
-        stop = min(start + _BLOCK, size)
-        _locate(slots, stored, seed, start, stop, homes)
-        for offset in range(stop - start):
-            slot = homes[offset]
-            while slots[slot]:
-                slot = (slot + np.uint64(1)) & mask
-            slots[slot] = start + offset + 1
+        count = min(_BLOCK, size - start)
+        for offset in range(count):
+            hashes[offset] = _hash(words, start + offset, width, seed)
+            prefetch(slots, np.int64(hashes[offset] & mask))
+        for offset in range(count):
+            place = hashes[offset] & mask
+            while slots[place]:
+                place = place + np.uint64(1) & mask
+            slots[place] = hashes[offset] & ~mask | np.uint64(start + offset + 1)

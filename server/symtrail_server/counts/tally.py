@@ -39,12 +39,13 @@ class Tally:
 
     def add(self, batch: Batch, steps: Steps) -> None:
         states = self.keys.add_states(batch.observations)
-        keys = self.keys.add(states.take(steps.rows), steps.actions)
+        keys = self.keys.add(states, steps)
         self.trails.add(batch, steps, keys, len(self.keys))
         self.transitions.add(steps, keys, states)
         self.episodes += int(np.count_nonzero(batch.lengths[batch.endings != CONTINUES]))
         self.steps += len(keys)
-        self.untracked_steps += int(np.count_nonzero(keys == ABSENT))
+        if self.keys.is_full:
+            self.untracked_steps += int(np.count_nonzero(keys == ABSENT))
 
     def similarity(self, keys: np.ndarray, partners: np.ndarray) -> Similarity:
         """Both scores for pairs of key numbers, of which any may be ABSENT."""

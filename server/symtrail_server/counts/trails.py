@@ -11,13 +11,14 @@ import numpy as np
 
 from symtrail.episodes import Batch
 from symtrail.settings import Settings
+from symtrail_server.counts.packing import Packing, packing_for
 from symtrail_server.counts.steps import Steps, plain
-from symtrail_server.counts.table import ABSENT, RowTable, grown
-from symtrail_server.jit import kernel, prefetch
+from symtrail_server.counts.table import ABSENT, RowTable, grown, resident_bytes
+from symtrail_server.jit import constant, kernel, prefetch
 
-_NO_REWARD = np.uint32(0xFFFFFFFF)  # a NaN, so no reward's bits; it pads a short trail
-_LOW_HALF = 0xFFFFFFFF
-_KEYS_AT_ONCE = 32
+_AHEAD = 16  # how far prefetching runs before a loop
+_CACHED_KEYS = 8192
+_KEYS_AT_ONCE, _PLACED_AT_ONCE = 32, 16_384
 
 
 class TrailRows(NamedTuple):
@@ -32,13 +33,15 @@ class TrailRows(NamedTuple):
 class TrailCounts:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._longest = RowTable((settings.max_length + 1) // 2)  # two rewards to a word
-        self._entries = RowTable(1)  # key << 32 | longest trail
+        self._alphabet = RowTable(1)  # the bits of each distinct reward
+        self._packing = packing_for(settings, 0)
+        self._entries = RowTable(self._packing.width)  # a key and a longest trail
         self._counts = np.zeros(0, np.int64)
         self._previous = np.zeros(0, np.int32)  # the same key's entry before this one
         self._by_key = np.zeros((0, 4), np.int64)  # visits, total, entries, newest entry
-        # Built on reading: a trie of trails, and each longest trail's node << 8 | its length.
-        self._nodes = RowTable(1)  # (parent + 1) << 32 | reward
+        self._n_keys = 0
+        # Built on reading: a trie of trails, and each entry's node << 8 | its length.
+        self._nodes = RowTable(1)  # (parent + 1) << 32 | symbol
         self._node_of = np.zeros(0, np.int64)
 
     def __len__(self) -> int:
@@ -46,72 +49,84 @@ class TrailCounts:
 
     @property
     def visits(self) -> np.ndarray:
-        return self._by_key[:, 0]
+        return self._by_key[: self._n_keys, 0]
 
     @property
     def totals(self) -> np.ndarray:
-        return self._by_key[:, 1]
+        return self._by_key[: self._n_keys, 1]
 
     @property
     def nbytes(self) -> int:
-        tables = self._longest, self._entries, self._nodes
-        arrays = self._counts, self._previous, self._by_key, self._node_of
-        return sum(part.nbytes for part in (*tables, *arrays))
+        by_entry = self._counts, self._previous, self._node_of
+        tables = self._alphabet.nbytes + self._entries.nbytes + self._nodes.nbytes
+        by_key = resident_bytes(self._by_key, self._n_keys)
+        return tables + by_key + sum(resident_bytes(array, len(self)) for array in by_entry)
 
     def state(self) -> dict[str, np.ndarray]:
         return {
-            "longest_trails": self._longest.rows,
+            "alphabet": self._alphabet.rows,
             "entries": self._entries.rows,
             "entry_counts": self._counts[: len(self)].copy(),
             "previous_entries": self._previous[: len(self)],
-            "by_key": self._by_key.copy(),
+            "by_key": self._by_key[: self._n_keys].copy(),
         }
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        self._longest.load(state["longest_trails"])
-        self._entries.load(state["entries"])
+        self._alphabet.load(state["alphabet"])
+        self._use(packing_for(self._settings, self._alphabet.size), state["entries"])
         self._counts = plain(state["entry_counts"])
         self._previous = plain(state["previous_entries"])
-        self._by_key = plain(state["by_key"])
+        self._by_key, self._n_keys = plain(state["by_key"]), len(state["by_key"])
 
     def add(self, batch: Batch, steps: Steps, keys: np.ndarray, n_keys: int) -> None:
         """Counts each step of `batch` under its entry in `keys`, unless that is ABSENT."""
-        lengths = self._settings.min_length, self._settings.max_length
-        self._by_key = grown(self._by_key, n_keys)
-        rewards = _trail_rewards(batch, self._settings).view(np.uint32)
-        owners, trails = _visit(
-            keys, steps.positions, steps.remaining, rewards, *lengths, self._by_key
-        )
-        known = len(self)
-        words = owners | self._longest.number(trails.view(np.int64))
-        entries = self._entries.number_words(words)
-        self._counts, self._previous = (
-            grown(self._counts, len(self)),
-            grown(self._previous, len(self)),
-        )
-        _count(entries, self._entries.rows, known, self._counts, self._previous, self._by_key)
+        self._by_key, self._n_keys = grown(self._by_key, n_keys), n_keys
+        symbols = self._symbols(batch)
+        packing, least = self._packing, self._settings.min_length
+        trails = _pack(symbols, packing.words, packing.shifts)
+        columns = keys, steps.positions, steps.remaining
+        width = constant(packing.width, usual=(1,))
+        visits = _visit(*columns, trails, packing.masks, width, least, self._by_key)
+        known, entries = len(self), self._entries.number(visits)
+        self._counts = grown(self._counts, len(self))
+        self._previous = grown(self._previous, len(self))
+        owners = self._entries.rows[known:, 0] & packing.key_mask
+        _count(entries, owners, known, self._counts, self._previous, self._by_key)
 
     def rows(self, keys: np.ndarray) -> TrailRows:
         """The counts of every trail after each of `keys`."""
         starts = np.concatenate([[0], np.cumsum(self._by_key[keys, 2])])
-        longest, counts = _gather(
-            starts, self._by_key[keys, 3], self._previous, self._entries.rows, self._counts
-        )
-        self._place_in_trie(longest)
+        entries = _follow_chains(starts, self._by_key[keys, 3], self._previous)
+        self._place_in_trie(entries)
+        placed, counts = self._node_of.take(entries), self._counts.take(entries)
         lengths = self._settings.min_length, self._settings.max_length
-        rows = _with_prefixes(starts, self._node_of[longest], counts, self._nodes.rows, *lengths)
+        rows = _with_prefixes(starts, placed, counts, self._nodes.rows, *lengths)
         return TrailRows(*rows, self._nodes.size)
 
-    def _place_in_trie(self, longest: np.ndarray) -> None:
-        self._node_of = grown(self._node_of, self._longest.size)
-        new = _claim_unplaced(longest, self._node_of)
-        rewards = self._longest.rows[new].view(np.uint32)
-        nodes = np.full(len(new), ABSENT)
-        for depth in range(self._settings.max_length if len(new) else 0):
-            ended = rewards[:, depth] == _NO_REWARD
-            words = np.where(ended, ABSENT, (nodes + 1) << 32 | rewards[:, depth])
-            nodes = np.where(ended, nodes, self._nodes.number_words(words))
-        self._node_of[new] = nodes << 8 | (rewards != _NO_REWARD).sum(axis=1)
+    def _place_in_trie(self, entries: np.ndarray) -> None:
+        self._node_of = grown(self._node_of, len(self))
+        unplaced = np.sort(entries[self._node_of.take(entries) == 0])
+        for first in range(0, len(unplaced), _PLACED_AT_ONCE):
+            new = unplaced[first : first + _PLACED_AT_ONCE]
+            rows = self._entries.rows.take(new, axis=0)
+            placed = np.full(len(new), ABSENT << 8)
+            for position in range(self._settings.max_length):
+                children = _children(placed, self._packing.symbols(rows, position))
+                _descend(placed, self._nodes.number_words(children))
+            self._node_of[new] = placed
+
+    def _symbols(self, batch: Batch) -> np.ndarray:
+        """Each reward's number in the alphabet. The entries are widened if it outgrows them."""
+        bits = _trail_rewards(batch, self._settings).view(np.uint32).astype(np.int64)
+        symbols = self._alphabet.number_words(bits)
+        if self._alphabet.size > self._packing.symbol_mask:
+            wider = packing_for(self._settings, self._alphabet.size)
+            self._use(wider, self._packing.repacked(self._entries.rows, wider))
+        return symbols
+
+    def _use(self, packing: Packing, entries: np.ndarray) -> None:
+        self._packing, self._entries = packing, RowTable(packing.width)
+        self._entries.load(entries)
 
 
 def _trail_rewards(batch: Batch, settings: Settings) -> np.ndarray:
@@ -129,20 +144,33 @@ def _trail_rewards(batch: Batch, settings: Settings) -> np.ndarray:
 
 
 @kernel
+def _pack(symbols: np.ndarray, words: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """A column for each position: the symbols from there on, even past the episode's end."""
+    trails = np.zeros((words[-1] + 1, len(symbols)), np.int64)
+    for offset in range(len(words)):
+        into, later, shift = trails[words[offset]], symbols[offset:], shifts[offset]
+        for at in range(len(later)):
+            into[at] |= later[at] + 1 << shift
+    return trails
+
+
+@kernel
 def _visit(
     keys: np.ndarray,
     positions: np.ndarray,
     remaining: np.ndarray,
-    rewards: np.ndarray,
+    trails: np.ndarray,
+    masks: np.ndarray,
+    fixed_width: tuple,
     min_length: int,
-    max_length: int,
     by_key: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Counts visits and totals. For each visit with a trail, returns key << 32 and the longest."""
-    owners = np.empty(len(keys), np.int64)
-    trails = np.full((len(keys), max_length + max_length % 2), _NO_REWARD)
-    found = 0
+) -> np.ndarray:
+    """Counts visits and totals, and returns the entry of each visit that has a trail."""
+    width, max_length = len(fixed_width) or len(trails), len(masks) - 1
+    entries, found = np.empty((len(keys), width), np.int64), 0
     for step in range(len(keys)):
+        if len(by_key) > _CACHED_KEYS:
+            prefetch(by_key, 4 * keys[np.uint64(min(step + _AHEAD, len(keys) - 1))])
         if keys[step] == ABSENT:
             continue
         key, length = np.uint64(keys[step]), min(remaining[step], max_length)
@@ -150,44 +178,36 @@ def _visit(
         if length < min_length:
             continue
         by_key[key, 1] += length - min_length + 1
-        at = np.uint64(found)
-        owners[at] = keys[step] << 32
-        offset = 0
-        while offset < length:
-            trails[at, offset] = rewards[np.uint64(positions[step] + offset)]
-            offset += 1
+        for word in range(width):
+            trail = trails[word, np.uint64(positions[step])] & masks[np.uint64(length), word]
+            entries[np.uint64(found), word] = trail if word else trail | np.int64(key)
         found += 1
-    return owners[:found], trails[:found]
+    return entries[:found]
 
 
 @kernel
 def _count(
     entries: np.ndarray,
-    words: np.ndarray,
+    owners: np.ndarray,
     known: int,
     counts: np.ndarray,
     previous: np.ndarray,
     by_key: np.ndarray,
 ) -> None:
+    """`owners` are the keys of the entries that are new, from number `known`."""
     for at in range(len(entries)):
         counts[np.uint64(entries[at])] += 1
-    for entry in range(known, len(words)):
-        key = words[entry, 0] >> 32
-        previous[entry] = by_key[key, 3]
+    for at in range(len(owners)):
+        key = np.uint64(owners[at])
+        previous[np.uint64(known + at)] = by_key[key, 3]
         by_key[key, 2] += 1
-        by_key[key, 3] = entry
+        by_key[key, 3] = known + at
 
 
 @kernel
-def _gather(
-    starts: np.ndarray,
-    cursors: np.ndarray,
-    previous: np.ndarray,
-    words: np.ndarray,
-    all_counts: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Follows each key's chain of entries, many chains abreast so that cache misses overlap."""
-    longest, counts = np.empty(starts[-1], np.int64), np.empty(starts[-1], np.int64)
+def _follow_chains(starts: np.ndarray, cursors: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """Each key's entries. Many chains are followed abreast, so that cache misses overlap."""
+    entries = np.empty(starts[-1], np.int64)
     for first in range(0, len(cursors), _KEYS_AT_ONCE):
         depth, active = 0, True
         while active:
@@ -195,26 +215,28 @@ def _gather(
             for row in range(first, min(first + _KEYS_AT_ONCE, len(cursors))):
                 at = starts[row] + depth
                 if at < starts[row + 1]:
-                    entry = cursors[row]
-                    longest[at], counts[at] = words[entry, 0] & _LOW_HALF, all_counts[entry]
-                    cursors[row] = entry = previous[entry]
-                    prefetch(words, entry)
-                    prefetch(all_counts, entry)
-                    prefetch(previous, entry)
+                    entries[at] = cursors[row]
+                    cursors[row] = previous[cursors[row]]
+                    prefetch(previous, cursors[row])
                     active = True
             depth += 1
-    return longest, counts
+    return entries
 
 
 @kernel
-def _claim_unplaced(longest: np.ndarray, node_of: np.ndarray) -> np.ndarray:
-    new, found = np.empty(len(longest), np.int64), 0
-    for trail in longest:
-        if node_of[trail] == 0:
-            node_of[trail] = ABSENT
-            new[found] = trail
-            found += 1
-    return new[:found]
+def _children(placed: np.ndarray, symbols: np.ndarray) -> np.ndarray:
+    """The trie's word for each trail's next node, or ABSENT where the trail has ended."""
+    words = np.empty(len(placed), np.int64)
+    for at in range(len(placed)):
+        words[at] = ((placed[at] >> 8) + 1) << 32 | symbols[at] if symbols[at] else ABSENT
+    return words
+
+
+@kernel
+def _descend(placed: np.ndarray, nodes: np.ndarray) -> None:
+    for at in range(len(placed)):
+        if nodes[at] != ABSENT:
+            placed[at] = nodes[at] << 8 | (placed[at] & 255) + 1
 
 
 @kernel

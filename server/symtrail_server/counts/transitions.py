@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symtrail_server.counts.steps import Steps, plain
-from symtrail_server.counts.table import ABSENT, RowTable, grown
+from symtrail_server.counts.table import ABSENT, RowTable, grown, resident_bytes
 from symtrail_server.jit import kernel
 
 # Successors that are not states.
@@ -30,7 +30,7 @@ class TransitionCounts:
 
     @property
     def nbytes(self) -> int:
-        return self._outcomes.nbytes + self._sums.nbytes
+        return self._outcomes.nbytes + resident_bytes(self._sums, self._outcomes.size)
 
     def state(self) -> dict[str, np.ndarray]:
         sums = self._sums[: self._outcomes.size].copy()

@@ -31,8 +31,8 @@ class Served(NamedTuple):
 def prepare(declaration: Declaration, tally: Tally) -> Callable[[], Served]:
     """Copies what the rule needs. The function returned does the rest, and needs no lock."""
     settings, n_keys = declaration.settings, len(tally.keys)
-    totals = tally.trails.totals[:n_keys].astype(np.float64)
-    keys = np.flatnonzero((tally.trails.visits[:n_keys] >= settings.min_visits) & (totals > 0))
+    totals = tally.trails.totals.astype(np.float64)
+    keys = np.flatnonzero((tally.trails.visits >= settings.min_visits) & (totals > 0))
     if len(keys) < 2:
         return partial(_withheld, notes.too_few_keys(declaration, tally.steps, n_keys))
     if settings.rule == "chi":
