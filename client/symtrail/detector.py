@@ -50,7 +50,8 @@ class Detector:
         self.action_space = declaration.action_space
         self._client, self._backend = client, client.backend
         self._declaration, self._layout, self._writer = declaration, declaration.layout, writer
-        self._last_group: Group | None = None
+        # By whether it is a candidate: the backend's last group, and that bound to the spaces.
+        self._groups: dict[bool, tuple[Group | None, Group | None]] = {}
         self._next_probe = 0.0
 
     def __reduce__(self) -> tuple:
@@ -176,15 +177,11 @@ class Detector:
 
     def group(self) -> Group | None:
         """The confirmed group, or None."""
-        group = self._ask(lambda: self._backend.group(self.name), lambda: self._last_group)
-        if group is not self._last_group:
-            self._last_group = group and group.bind(self._layout, self.action_space)
-        return self._last_group
+        return self._group(candidate=False)
 
     def candidate(self) -> Group | None:
         """`group()`, enlarged by what the steps favour but don't confirm. It may be false."""
-        group = self._ask(lambda: self._backend.group(self.name, True), lambda: None)
-        return group and group.bind(self._layout, self.action_space)
+        return self._group(candidate=True)
 
     def check(self, group: Group) -> Check:
         """Tests a declared symmetry against the recorded transitions. True only if accepted."""
@@ -223,6 +220,16 @@ class Detector:
         outage.end()
         return answer
 
+    def _group(self, candidate: bool) -> Group | None:
+        last, bound = self._groups.get(candidate, (None, None))
+        # While the server is away nothing would refute a candidate, so none is kept.
+        kept = None if candidate else last
+        group = self._ask(lambda: self._backend.group(self.name, candidate), lambda: kept)
+        if group is not last:
+            bound = group and group.bind(self._layout, self.action_space)
+            self._groups[candidate] = group, bound
+        return bound
+
     def _pages(self, page: Pairs, token: str) -> Iterator[Pairs]:
         while True:
             if len(page):
@@ -236,9 +243,14 @@ class Detector:
         return Pairs(rows, none, rows, none, np.empty(0), none)
 
     def _restored(self, pairs: Pairs) -> Pairs:
-        return replace(
-            pairs,
-            observations=self._layout.restore(pairs.observations),
-            partner_observations=self._layout.restore(pairs.partner_observations),
-            action_start=self._declaration.action_start,
+        restore = self._layout.restore
+        return Pairs(
+            restore(pairs.observations),
+            pairs.actions,
+            restore(pairs.partner_observations),
+            pairs.partner_actions,
+            pairs.scores,
+            pairs.rows,
+            self._declaration.action_start,
+            pairs.revision,
         )

@@ -4,6 +4,7 @@ import copy
 import math
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -144,7 +145,7 @@ class Group:
         """Writes the elements, the evidence and the outline of the spaces to one npz file."""
         group_file.write(self, path)
 
-    @property
+    @cached_property
     def generators(self) -> list[int]:
         """A few elements whose products give all the others."""
         return group_algebra.generating_set(self.table)

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import grpc
@@ -19,6 +20,7 @@ from symtrail.values import Info, Pairs, Similarity, Visits
 from symtrail.wire import messages, status, tensors
 from symtrail.wire import spaces as wire_spaces
 from symtrail.wire.credentials import Credentials
+from symtrail.wire.lines import Lines
 
 _OPTIONS = {
     "grpc.max_receive_message_length": -1,
@@ -55,6 +57,7 @@ class RemoteBackend:
         self.address, self.timeout, self._credentials = address, timeout, credentials
         self._channel = credentials.channel(address, list(_OPTIONS.items()))
         self._stub = DetectorServiceStub(self._channel)
+        self._lines = Lines(self._stub.ReadPairs, timeout, credentials.metadata)
 
     def __reduce__(self) -> tuple:
         return RemoteBackend, (self.address, self.timeout, self._credentials)
@@ -112,17 +115,19 @@ class RemoteBackend:
         return messages.get_pairs(reply.pairs), reply.next_page_token
 
     def sample_pairs(self, name: str, count: int, seed: int | None) -> Pairs:
-        request = pb.SamplePairsRequest(name=name, count=count, seed=seed)
-        return messages.get_pairs(self._call(self._stub.SamplePairs, request).pairs)
+        read = pb.ReadPairsRequest(sample_pairs={"name": name, "count": count, "seed": seed})
+        return messages.get_pairs(self._read(read, self._stub.SamplePairs, read.sample_pairs))
 
     def partners(self, name: str, keys: Keys, limit: int) -> Pairs:
-        request = pb.GetPartnersRequest(name=name, limit=limit)
+        read = pb.ReadPairsRequest()
+        request = read.get_partners
+        request.name, request.limit = name, limit
         messages.put_keys(request.keys, keys)
-        return messages.get_pairs(self._call(self._stub.GetPartners, request).pairs)
+        return messages.get_pairs(self._read(read, self._stub.GetPartners, request), keys)
 
     def group(self, name: str, candidate: bool = False) -> Group | None:
         reply = self._call(self._stub.GetGroup, pb.GetGroupRequest(name=name, candidate=candidate))
-        return messages.get_group(reply.group) if reply.HasField("group") else None
+        return _parsed_group(reply.group.SerializeToString()) if reply.HasField("group") else None
 
     def check(self, name: str, group: Group) -> Check:
         request = pb.CheckGroupRequest(name=name)
@@ -140,4 +145,17 @@ class RemoteBackend:
         try:
             return method(request, timeout=timeout, metadata=self._credentials.metadata)
         except grpc.RpcError as error:
-            raise status.error_of(error.code(), error.details() or "", self.address) from None
+            raise status.error_of(error, self.address) from None
+
+    def _read(self, read: pb.ReadPairsRequest, method: Any, request: Any) -> pb.Pairs:
+        try:
+            reply = self._lines.exchange(read)
+        except grpc.RpcError as error:
+            raise status.error_of(error, self.address) from None
+        return (self._call(method, request) if reply is None else reply).pairs
+
+
+@lru_cache(maxsize=4)
+def _parsed_group(message: bytes) -> Group:
+    """A learner asks for its group again and again, and checking one takes longer than the call."""
+    return messages.get_group(pb.Group.FromString(message))

@@ -107,14 +107,14 @@ class Layout:
         if self._index:
             start, count = self._index
             return columns.indices(observations, field, start, count)[:, None]
+        if not self.nested:
+            return self._checked(self.leaves[0], observations, field)
         parts = [
             self._checked(leaf, values, field + leaf.label)
             for leaf, values in zip(
                 self.leaves, _split(self.space, observations, field), strict=True
             )
         ]
-        if not self.nested:
-            return parts[0]
         if len({len(part) for part in parts}) > 1:
             raise InvalidInputError(f"{field}: its parts hold different numbers of steps")
         return np.concatenate(parts, axis=1, dtype=self.dtype, casting="unsafe")
@@ -125,11 +125,16 @@ class Layout:
             raise InvalidInputError(
                 f"{field} has shape {rows.shape}, expected rows of {self.width} numbers"
             )
+        if not self.nested:
+            return self.flatten(rows.reshape(-1, *self.leaves[0].shape), field)
         rows = rows.reshape(-1, self.width)
         return self.flatten(_join(self.space, self._parts(rows)), field)
 
     def restore(self, rows: np.ndarray) -> Any:
         """Rows as a batch in the user's space: an array, or a tuple or dict of arrays."""
+        if not self.nested:
+            leaf = self.leaves[0]
+            return rows.reshape(len(rows), *leaf.shape).astype(leaf.dtype, copy=False)
         parts = zip(self.leaves, self._parts(rows), strict=True)
         return _join(self.space, (part.astype(leaf.dtype, copy=False) for leaf, part in parts))
 

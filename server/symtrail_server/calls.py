@@ -53,6 +53,10 @@ class Calls(grpc.ServerInterceptor):
         self.threads = calls + streams + _MAX_HEALTH_CALLS + _SPARE_THREADS
         self._security, self._metrics = security, metrics
         self._handlers: dict[str, Any] = {}
+        self._reads = {
+            "sample_pairs": metrics.success_recorder("SamplePairs"),
+            "get_partners": metrics.success_recorder("GetPartners"),
+        }
         self._logged_at: dict[tuple[str, grpc.StatusCode], float] = {}
         metrics.watch_gates({"call": self.calls, "stream": self._streams})
 
@@ -106,21 +110,26 @@ class Calls(grpc.ServerInterceptor):
             succeeded(time.perf_counter() - started)
             return reply
 
+        def answer(raw: bytes, context: Context, peer: str) -> Any:
+            """A stream's message. A read is limited and recorded as the call that it stands for."""
+            started, request = time.perf_counter(), parsed(raw, context)
+            read = self._reads.get(request.WhichOneof("call")) if method == "ReadPairs" else None
+            if read:
+                self.calls.enter(peer)
+            try:
+                (reply,) = handler.stream_stream([request], context)
+            finally:
+                if read:
+                    self.calls.leave(peer)
+            (read or succeeded)(time.perf_counter() - started)
+            return reply
+
         def stream(requests: Iterator, context: Context) -> Iterator:
-            started = 0.0
-
-            def each() -> Iterator:
-                nonlocal started
-                for raw in requests:
-                    started = time.perf_counter()
-                    yield parsed(raw, context)
-
             try:
                 peer = admit(context)
                 try:
-                    for reply in handler.stream_stream(each(), context):
-                        succeeded(time.perf_counter() - started)
-                        yield reply
+                    for raw in requests:
+                        yield answer(raw, context, peer)
                 finally:
                     gate.leave(peer)
             except Exception as error:

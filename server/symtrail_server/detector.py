@@ -62,8 +62,7 @@ class Detector:
 
     @property
     def nbytes(self) -> int:
-        pairs = self._revision.served.pairs
-        return self.keeper.nbytes + (pairs.nbytes if pairs else 0)
+        return self.keeper.nbytes + self._revision.served.nbytes
 
     def load(self) -> None:
         with self.keeper.lock:
@@ -140,10 +139,8 @@ class Detector:
         return self._revision.sample(count, random)
 
     def partners(self, keys: Keys, limit: int) -> Pairs:
-        with self.keeper.lock:
-            self.keeper.ledger()
-            numbers = self._numbers(keys)
-        return self._revision.partners(keys, numbers, limit, self._tally.steps)
+        """Takes no lock, so a learner never waits for a batch to be counted."""
+        return self._revision.partners(keys, self._numbers, limit, self._tally.steps)
 
     def group(self, candidate: bool) -> Group | None:
         revision = self._revision
@@ -212,19 +209,23 @@ class Detector:
     def _numbers(self, keys: Keys) -> np.ndarray:
         return self._tally.keys.find(keys[0], keys[1] - self.declaration.action_start)
 
-    def _find_pairs(self, declaration: Declaration) -> dict[str, Any]:
+    def _find_pairs(self, declaration: Declaration, afresh: bool = False) -> dict[str, Any]:
         """The fields of a revision that describe pairs."""
+        last = None if afresh else self._revision.served
         with self.keeper.changing() as ledger:
-            finish, keys = rules.prepare(declaration, ledger.tally), ledger.tally.keys
+            finish = rules.prepare(declaration, ledger.tally, last)
+            keys = ledger.tally.keys
             steps, observations = ledger.tally.steps, keys.observations
             states, actions = keys.parts(slice(None))
         self.keeper.nbytes = ledger.nbytes
+        if (served := finish()) is None:
+            return self._find_pairs(declaration, afresh=True)
         return {
             "observations": observations,
             "states": states,
             "actions": actions + declaration.action_start,
             "steps": steps,
-            "served": finish(),
+            "served": served,
             "serves_images": declaration.settings.rule != "chi",
         }
 

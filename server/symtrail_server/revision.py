@@ -1,7 +1,9 @@
 """What one refresh found, frozen, and the batches of pairs that are cut from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -9,12 +11,13 @@ from symtrail.backend import Keys
 from symtrail.group import Group
 from symtrail.values import Pairs
 from symtrail_server.counts.keys import as_words
-from symtrail_server.counts.table import RowTable
+from symtrail_server.pairs.images import first_distinct
+from symtrail_server.pairs.matches import Cursor, Matches
 from symtrail_server.pairs.notes import NO_STEPS
-from symtrail_server.pairs.pair_set import Cursor, Matches
 from symtrail_server.pairs.rules import Served
 
 _REDRAWS = 16
+_NO_MATCHES = Matches(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,82 +53,79 @@ class Revision:
 
     def sample(self, count: int, random: np.random.Generator) -> Pairs:
         """Half from the group and half from the rule, where both have pairs."""
-        group = self.group if self.serves_images and len(self.states) else None
+        group, found = self._imaging if len(self.states) else None, self.served.pairs
         if not group:
-            return self._draw(count, random)
-        images = self._images(group, random.binomial(count, 0.5) if self.n_pairs else count, random)
-        rest = self._draw(count - len(images), random)
-        return self._joined([images, rest], random.permutation(len(images) + len(rest)))
-
-    def partners(self, keys: Keys, numbers: np.ndarray, limit: int, turn: int) -> Pairs:
-        """`numbers` are the key numbers of `keys`."""
-        observations, actions = keys
-        rows, partners, scores = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0)
-        if self.served.pairs:
-            rows, partners, scores = self.served.pairs.partners(numbers, limit, turn)
-        found = self._pairs((observations[rows], actions[rows]), self._keys(partners), scores, rows)
-        if not (self.group and self.serves_images):
-            return found
-        rows = np.arange(len(actions))
-        # The identity goes first, so that an image equal to its key counts as a repeat.
-        elements = range(min(len(self.group), 2 * limit + 1))
-        images = [self._image(self.group, g, keys, rows) for g in elements]
-        return self._first_distinct([*images, found], limit)
-
-    def _draw(self, count: int, random: np.random.Generator) -> Pairs:
-        found = self.served.pairs
-        return self._pairs_of(found.sample(count, random) if found else None)
-
-    def _images(self, group: Group, count: int, random: np.random.Generator) -> Pairs:
-        parts = [self._pairs_of(None)]
-        for _ in range(_REDRAWS):  # a key that an element leaves in place makes no pair
-            missing = count - sum(map(len, parts))
-            draws = random.multinomial(missing, [1 / (len(group) - 1)] * (len(group) - 1))
-            for g in np.flatnonzero(draws).tolist():
-                keys = self._keys(random.integers(len(self.states), size=draws[g]))
-                image = self._image(group, g + 1, keys)
-                moved = (image.partner_observations != keys[0]).any(axis=1)
-                parts.append(self._joined([image], moved | (image.partner_actions != keys[1])))
-            if not missing:
-                break
-        return self._joined(parts, slice(None))
-
-    def _image(self, group: Group, g: int, keys: Keys, rows: np.ndarray | None = None) -> Pairs:
-        observations, actions = keys
-        moved = group.action_permutations[g, actions - self.action_start] + self.action_start
-        mapped = group.map_rows(g, observations).astype(observations.dtype, copy=False)
-        return self._pairs(keys, (mapped, moved), np.ones(len(actions)), rows)
-
-    def _first_distinct(self, parts: list[Pairs], limit: int) -> Pairs:
-        """Each row's first `limit` distinct partners, after the key itself."""
-        every = self._joined(parts, slice(None))
-        assert every.rows is not None
-        words = np.column_stack(
-            [every.rows, every.partner_actions, as_words(every.partner_observations)]
+            return self._pairs_of(found.sample(count, random) if found else None)
+        parts = self._moved(group, random.binomial(count, 0.5) if self.n_pairs else count, random)
+        if found and self.n_pairs:
+            firsts, seconds, scores = found.sample(count - sum(len(p[0]) for p in parts), random)
+            parts.append((firsts, *self._keys(seconds), scores))
+        order = random.permutation(sum(len(part[0]) for part in parts))
+        numbers, observations, actions, scores = (
+            np.concatenate(column).take(order, axis=0) for column in zip(*parts, strict=True)
         )
-        numbers = RowTable(words.shape[1]).number(words)
-        distinct = np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
-        distinct = distinct[np.argsort(every.rows[distinct], kind="stable")]
-        rows = every.rows[distinct]
-        ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        return self._joined([every], distinct[(ranks > 0) & (ranks <= limit)])
+        return self._pairs(self._keys(numbers), (observations, actions), scores)
 
-    def _joined(self, parts: list[Pairs], chosen: np.ndarray | slice) -> Pairs:
-        def column(name: str) -> np.ndarray:
-            return np.concatenate([getattr(part, name) for part in parts])[chosen]
+    def partners(
+        self, keys: Keys, number: Callable[[Keys], np.ndarray], limit: int, turn: int
+    ) -> Pairs:
+        """`number` finds key numbers."""
+        rows, found, scores = _NO_MATCHES
+        if self.served.pairs:
+            rows, found, scores = self.served.pairs.partners(number(keys), limit, turn)
+        partners = self._keys(found)
+        if group := self._imaging:
+            # The identity goes first, so that an image equal to its key counts as a repeat.
+            elements = range(1, min(len(group), 2 * limit + 1))
+            images = [keys, *(self._image(group, g, keys) for g in elements)]
+            observations, actions = map(np.concatenate, zip(*images, partners, strict=True))
+            n_keys = len(keys[1])
+            rows, chosen = first_distinct(as_words(observations), actions, n_keys, rows, limit)
+            scores = np.concatenate([np.ones(len(images) * n_keys), scores]).take(chosen)
+            partners = observations.take(chosen, axis=0), actions.take(chosen)
+        return self._pairs((keys[0].take(rows, axis=0), keys[1].take(rows)), partners, scores, rows)
 
-        keys = column("observations"), column("actions")
-        partners = column("partner_observations"), column("partner_actions")
-        rows = None if parts[0].rows is None else column("rows")
-        return self._pairs(keys, partners, column("scores"), rows)
+    @property
+    def _imaging(self) -> Group | None:
+        return self.group if self.serves_images else None
+
+    def _moved(self, group: Group, count: int, random: np.random.Generator) -> list[tuple]:
+        """Columns of random key numbers, their images under random elements, and scores."""
+        parts = []
+        for _ in range(_REDRAWS):  # a key that an element leaves in place makes no pair
+            numbers = random.integers(len(self.states), size=count)
+            keys, (observations, actions) = self._keys(numbers), self._keys(numbers)
+            shares = random.multinomial(count, [1 / (len(group) - 1)] * (len(group) - 1))
+            for g, (start, stop) in enumerate(pairwise([0, *accumulate(shares.tolist())]), 1):
+                if start < stop:
+                    some = keys[0][start:stop], keys[1][start:stop]
+                    observations[start:stop], actions[start:stop] = self._image(group, g, some)
+            moved = (actions != keys[1]) | (observations != keys[0]).any(axis=1)
+            columns = numbers, observations, actions, np.ones(count)
+            count -= np.count_nonzero(moved)
+            parts.append(tuple(column[moved] for column in columns) if count else columns)
+            if not count:
+                break
+        return parts
+
+    def _image(self, group: Group, g: int, keys: Keys) -> Keys:
+        observations, actions = keys
+        moved = (group.action_permutations[g] + self.action_start).take(actions - self.action_start)
+        return group.map_rows(g, observations).astype(observations.dtype, copy=False), moved
 
     def _pairs_of(self, matches: Matches | None) -> Pairs:
-        none = np.zeros(0, np.int64)
-        firsts, seconds, scores = matches or (none, none, np.zeros(0))
+        firsts, seconds, scores = matches or _NO_MATCHES
         return self._pairs(self._keys(firsts), self._keys(seconds), scores)
 
     def _keys(self, numbers: np.ndarray) -> Keys:
-        return self.observations[self.states.take(numbers)], self.actions.take(numbers)
+        states, observations = self.states.take(numbers), self.observations
+        # `take` is several times faster, but would first copy all rows that aren't contiguous.
+        rows = (
+            observations.take(states, axis=0)
+            if observations.flags.c_contiguous
+            else observations[states]
+        )
+        return rows, self.actions.take(numbers)
 
     def _pairs(
         self, keys: Keys, partners: Keys, scores: np.ndarray, rows: np.ndarray | None = None

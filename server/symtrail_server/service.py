@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import grpc
 
 from symtrail.backend import DEFAULT_PARTNERS, Backend
+from symtrail.errors import InvalidInputError
 from symtrail.v1 import symtrail_pb2 as pb
 from symtrail.v1.symtrail_pb2_grpc import DetectorServiceServicer
+from symtrail.values import Pairs
 from symtrail.wire import messages, spaces, tensors
 
 Context = grpc.ServicerContext
@@ -86,18 +88,29 @@ class Service(DetectorServiceServicer):
         return reply
 
     def SamplePairs(self, request: pb.SamplePairsRequest, _: Context) -> pb.SamplePairsResponse:
-        seed = request.seed if request.HasField("seed") else None
-        pairs = self._backend.sample_pairs(request.name, request.count, seed)
         reply = pb.SamplePairsResponse()
-        messages.put_pairs(reply.pairs, pairs, request.plain)
+        messages.put_pairs(reply.pairs, self._sample(request), request.plain)
         return reply
 
     def GetPartners(self, request: pb.GetPartnersRequest, _: Context) -> pb.GetPartnersResponse:
-        keys, limit = messages.get_keys(request.keys), request.limit or DEFAULT_PARTNERS
-        pairs = self._backend.partners(request.name, keys, limit)
         reply = pb.GetPartnersResponse()
-        messages.put_pairs(reply.pairs, pairs, request.plain)
+        messages.put_pairs(reply.pairs, self._partners(request), request.plain)
         return reply
+
+    def ReadPairs(
+        self, requests: Iterator[pb.ReadPairsRequest], _: Context
+    ) -> Iterator[pb.ReadPairsResponse]:
+        for request in requests:
+            reply = pb.ReadPairsResponse()
+            if request.HasField("sample_pairs"):
+                draw = request.sample_pairs
+                messages.put_pairs(reply.pairs, self._sample(draw), draw.plain)
+            elif request.HasField("get_partners"):
+                asked = request.get_partners
+                messages.put_pairs(reply.pairs, self._partners(asked), asked.plain, keys=False)
+            else:
+                raise InvalidInputError("ReadPairs needs sample_pairs or get_partners")
+            yield reply
 
     def GetGroup(self, request: pb.GetGroupRequest, _: Context) -> pb.GetGroupResponse:
         reply = pb.GetGroupResponse()
@@ -111,3 +124,11 @@ class Service(DetectorServiceServicer):
 
     def GetInfo(self, request: pb.GetInfoRequest, _: Context) -> pb.GetInfoResponse:
         return messages.info_message(self._backend.info(request.name))
+
+    def _sample(self, request: pb.SamplePairsRequest) -> Pairs:
+        seed = request.seed if request.HasField("seed") else None
+        return self._backend.sample_pairs(request.name, request.count, seed)
+
+    def _partners(self, request: pb.GetPartnersRequest) -> Pairs:
+        keys, limit = messages.get_keys(request.keys), request.limit or DEFAULT_PARTNERS
+        return self._backend.partners(request.name, keys, limit)

@@ -71,7 +71,7 @@ class Learner:
         """Acts on Q averaged over an unconfirmed group, which changes no weight."""
         if len(candidate or ()) <= len(self.group or ()):
             candidate = None
-        if candidate != self.candidate:
+        if candidate is not self.candidate and candidate != self.candidate:
             self.candidate, self.acting = candidate, self.q
             if candidate:
                 self.acting = (

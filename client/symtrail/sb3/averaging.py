@@ -31,10 +31,6 @@ class Averaging:
         """The mean and the deviation of each feature, from `statistics_of`."""
         self._statistics = torch.tensor(statistics, device=self._device) if statistics else None
 
-    def each_image(self, network: Any, observations: Any) -> Tensor:
-        """(rows, images, actions): the values that the hooks would average."""
-        return self._averaged.aligned(network.forward(self._images(network, (observations,))))
-
     def remove(self) -> None:
         for hook in self._hooks:
             hook.remove()

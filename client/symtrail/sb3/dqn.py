@@ -1,5 +1,6 @@
 """`SymDQN`."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from symtrail.agents.checkpoint import (
 )
 from symtrail.agents.guide import Guide, with_own_settings
 from symtrail.agents.hyperparameters import checked_real
+from symtrail.agents.learner import IMITATION_UPDATES
 from symtrail.client import Client
 from symtrail.detector import Detector
 from symtrail.errors import InvalidInputError
@@ -89,7 +91,7 @@ class SymDQN(DQN):
         # DQN.train has no hook for a further loss, so this repeats its steps in its order.
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
-        self._follow_group()
+        self._follow_group(batch_size)
         uses_pairs = bool(self.weight) and self.group is None
         td_losses, pair_losses, pair_counts = [], [], []
         for _ in range(gradient_steps):
@@ -98,17 +100,15 @@ class SymDQN(DQN):
             with torch.no_grad():
                 best = self.q_net_target(batch.next_observations).max(dim=1, keepdim=True).values
                 targets = batch.rewards + (1 - batch.dones) * discounts * best
-            loss = self._td_loss(batch, targets)
+            values = self.q_net(batch.observations).gather(1, batch.actions.long())
+            loss = F.smooth_l1_loss(values, targets)
             td_losses.append(loss.item())
             if uses_pairs:
                 pair_loss, count = self._pair_loss(raw, targets)
                 loss = loss + self.weight * pair_loss
                 pair_losses.append(pair_loss.item())
                 pair_counts.append(count)
-            self.policy.optimizer.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
-            self.policy.optimizer.step()
+            self._descend(loss, self.policy.optimizer)
         self._n_updates += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", np.mean(td_losses))
@@ -170,15 +170,6 @@ class SymDQN(DQN):
         batch = self.replay_buffer.sample(batch_size, env=normalizer)
         return batch, batch if raw is None else raw
 
-    def _td_loss(self, batch: Any, targets: Tensor) -> Tensor:
-        """Each image is trained on its own, so their average errs less than any one of them."""
-        actions = batch.actions.long()
-        if self._averaging is None:
-            return F.smooth_l1_loss(self.q_net(batch.observations).gather(1, actions), targets)
-        each = self._averaging.each_image(self.q_net, batch.observations)
-        values = each.take_along_dim(actions[..., None], 2)[..., 0]
-        return F.smooth_l1_loss(values, targets.expand_as(values))
-
     def _pair_loss(self, raw: Any, targets: Tensor) -> tuple[Tensor, int]:
         if self.loss == "paper":
             pairs = self.detector.sample_pairs(len(targets), int(self._pair_rng.integers(2**31)))
@@ -197,12 +188,11 @@ class SymDQN(DQN):
             partner_observations=normalizer.normalize_obs(pairs.partner_observations),
         )
 
-    def _follow_group(self) -> None:
+    def _follow_group(self, batch_size: int) -> None:
         group = self._guide.group(self.num_timesteps) if self.weight and self.use_group else None
         self._stored["statistics"] = statistics_of(self._vec_normalize_env, self._layout)
         if self._averaging and group != self.group:
-            self._averaging.remove()
-            self._averaging = None
+            self._stop_averaging(self._averaging, batch_size)
         if self._averaging:
             self._averaging.set_statistics(self._stored["statistics"])
         else:
@@ -215,6 +205,26 @@ class SymDQN(DQN):
             group = group.bind(self._layout, self.action_space)
             self._averaging = Averaging([self.q_net, self.q_net_target], group, self._layout)
             self._averaging.set_statistics(self._stored["statistics"])
+
+    def _stop_averaging(self, averaging: Averaging, batch_size: int) -> None:
+        """Only the average was trained, so the bare network has to be taught its values."""
+        averaging.remove()
+        self._averaging, teacher = None, copy.deepcopy(self.q_net)
+        statistics = self._stored["statistics"]
+        Averaging([teacher], averaging.group, self._layout).set_statistics(statistics)
+        optimizer = torch.optim.Adam(self.q_net.parameters())
+        for _ in range(IMITATION_UPDATES):
+            observations = self._sample(batch_size, raw_too=False)[0].observations
+            with torch.no_grad():
+                wanted = teacher(observations)
+            self._descend(F.smooth_l1_loss(self.q_net(observations), wanted), optimizer)
+        self.q_net_target.load_state_dict(self.q_net.state_dict())
+
+    def _descend(self, loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
+        optimizer.step()
 
 
 def _arrays(batch: Any) -> Any:

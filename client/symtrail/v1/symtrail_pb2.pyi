@@ -404,6 +404,20 @@ class GetPartnersResponse(_message.Message):
     pairs: Pairs
     def __init__(self, pairs: _Optional[_Union[Pairs, _Mapping]] = ...) -> None: ...
 
+class ReadPairsRequest(_message.Message):
+    __slots__ = ("sample_pairs", "get_partners")
+    SAMPLE_PAIRS_FIELD_NUMBER: _ClassVar[int]
+    GET_PARTNERS_FIELD_NUMBER: _ClassVar[int]
+    sample_pairs: SamplePairsRequest
+    get_partners: GetPartnersRequest
+    def __init__(self, sample_pairs: _Optional[_Union[SamplePairsRequest, _Mapping]] = ..., get_partners: _Optional[_Union[GetPartnersRequest, _Mapping]] = ...) -> None: ...
+
+class ReadPairsResponse(_message.Message):
+    __slots__ = ("pairs",)
+    PAIRS_FIELD_NUMBER: _ClassVar[int]
+    pairs: Pairs
+    def __init__(self, pairs: _Optional[_Union[Pairs, _Mapping]] = ...) -> None: ...
+
 class GetGroupRequest(_message.Message):
     __slots__ = ("name", "plain", "candidate")
     NAME_FIELD_NUMBER: _ClassVar[int]

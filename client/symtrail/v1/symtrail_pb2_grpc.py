@@ -104,6 +104,11 @@ class DetectorServiceStub(object):
                 request_serializer=symtrail_dot_v1_dot_symtrail__pb2.GetPartnersRequest.SerializeToString,
                 response_deserializer=symtrail_dot_v1_dot_symtrail__pb2.GetPartnersResponse.FromString,
                 _registered_method=True)
+        self.ReadPairs = channel.stream_stream(
+                '/symtrail.v1.DetectorService/ReadPairs',
+                request_serializer=symtrail_dot_v1_dot_symtrail__pb2.ReadPairsRequest.SerializeToString,
+                response_deserializer=symtrail_dot_v1_dot_symtrail__pb2.ReadPairsResponse.FromString,
+                _registered_method=True)
         self.GetGroup = channel.unary_unary(
                 '/symtrail.v1.DetectorService/GetGroup',
                 request_serializer=symtrail_dot_v1_dot_symtrail__pb2.GetGroupRequest.SerializeToString,
@@ -213,6 +218,14 @@ class DetectorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadPairs(self, request_iterator, context):
+        """SamplePairs and GetPartners with one response per request, and a shorter round trip. The first
+        refused request ends the stream.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetGroup(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -299,6 +312,11 @@ def add_DetectorServiceServicer_to_server(servicer, server):
                     servicer.GetPartners,
                     request_deserializer=symtrail_dot_v1_dot_symtrail__pb2.GetPartnersRequest.FromString,
                     response_serializer=symtrail_dot_v1_dot_symtrail__pb2.GetPartnersResponse.SerializeToString,
+            ),
+            'ReadPairs': grpc.stream_stream_rpc_method_handler(
+                    servicer.ReadPairs,
+                    request_deserializer=symtrail_dot_v1_dot_symtrail__pb2.ReadPairsRequest.FromString,
+                    response_serializer=symtrail_dot_v1_dot_symtrail__pb2.ReadPairsResponse.SerializeToString,
             ),
             'GetGroup': grpc.unary_unary_rpc_method_handler(
                     servicer.GetGroup,
@@ -667,6 +685,33 @@ class DetectorService(object):
             '/symtrail.v1.DetectorService/GetPartners',
             symtrail_dot_v1_dot_symtrail__pb2.GetPartnersRequest.SerializeToString,
             symtrail_dot_v1_dot_symtrail__pb2.GetPartnersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadPairs(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/symtrail.v1.DetectorService/ReadPairs',
+            symtrail_dot_v1_dot_symtrail__pb2.ReadPairsRequest.SerializeToString,
+            symtrail_dot_v1_dot_symtrail__pb2.ReadPairsResponse.FromString,
             options,
             channel_credentials,
             insecure,

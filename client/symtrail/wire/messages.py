@@ -109,22 +109,24 @@ def get_keys(message: pb.Keys, prefix: str = "") -> Keys:
     )
 
 
-def put_pairs(message: pb.Pairs, pairs: Pairs, plain: bool) -> None:
-    put_keys(message.keys, (pairs.observations, pairs.actions), plain)
+def put_pairs(message: pb.Pairs, pairs: Pairs, plain: bool, *, keys: bool = True) -> None:
+    if keys:
+        put_keys(message.keys, (pairs.observations, pairs.actions), plain)
     put_keys(message.partners, (pairs.partner_observations, pairs.partner_actions), plain)
     tensors.put(message.scores, pairs.scores, plain)
     tensors.put(message.rows, pairs.rows, plain)
     message.revision = pairs.revision
 
 
-def get_pairs(message: pb.Pairs) -> Pairs:
-    return Pairs(
-        *get_keys(message.keys),
-        *get_keys(message.partners),
-        tensors.get(message.scores, "scores"),
-        tensors.get_optional(message, "rows"),
-        revision=message.revision,
-    )
+def get_pairs(message: pb.Pairs, asked: Keys | None = None) -> Pairs:
+    """`asked` are the keys whose partners these are, if any."""
+    if asked is None:
+        keys, rows = get_keys(message.keys), None
+    else:
+        rows = tensors.get(message.rows, "rows")
+        keys = asked[0].take(rows, axis=0), asked[1].take(rows)
+    scores = tensors.get(message.scores, "scores")
+    return Pairs(*keys, *get_keys(message.partners), scores, rows, revision=message.revision)
 
 
 def similarity_message(similarity: Similarity, plain: bool) -> pb.GetSimilarityResponse:

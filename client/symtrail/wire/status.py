@@ -27,8 +27,8 @@ def status_of(error: errors.SymtrailError) -> grpc.StatusCode:
     return next(matching, grpc.StatusCode.UNKNOWN)
 
 
-def error_of(status: grpc.StatusCode, details: str, address: str) -> errors.SymtrailError:
-    kind = _ERRORS.get(status, errors.SymtrailError)
+def error_of(failure: grpc.RpcError, address: str) -> errors.SymtrailError:
+    kind, details = _ERRORS.get(failure.code(), errors.SymtrailError), failure.details() or ""
     if kind in (errors.UnavailableError, errors.SymtrailError):
         return kind(f"the symtrail server at {address} did not answer ({details})")
     return kind(details)

@@ -41,7 +41,8 @@ def _slots_per_row(n_slots: int) -> int:
 class RowTable:
     """Rows are compared whole, so a hash collision costs time and never changes an answer.
 
-    A row never changes once it is numbered. A reader may keep `rows` while the table grows.
+    A row never changes once it is numbered. A reader may keep `rows` while the table grows, and may
+    look rows up while one other thread adds some.
     """
 
     def __init__(self, width: int, limit: int = MAX_ROWS) -> None:
@@ -84,6 +85,8 @@ class RowTable:
             missed = np.flatnonzero(numbers == ABSENT)
             words = words[missed]
             numbers[missed] = found = self.number_words(words, add=add)
+            if not add:
+                return numbers
             small = (words >= 0) & (words < _WORDS_PER_ROW * self.size + _BLOCK)
             self._by_word = grown(self._by_word, words.max(where=small, initial=0) + 1)
             self._by_word[words[small]] = found[small] + 1
@@ -91,13 +94,17 @@ class RowTable:
 
     def _number(self, rows: np.ndarray, add: bool, skip_absent: bool) -> np.ndarray:
         numbers = np.empty(len(rows), np.int64)
+        if not add:
+            size = self.size  # first, so that the arrays read next hold at least so many rows
+            table = self._slots, self._rows, self._width, self._seed, size, size
+            _number(*table, rows, numbers, 0, True, skip_absent)
+            return numbers
         done = 0
         while True:
             load = len(self._slots) // _slots_per_row(len(self._slots))
-            room = min(len(self._rows), load, self.limit) if add else self.size
-            final = not add or room >= self.limit
+            room = min(len(self._rows), load, self.limit)
             table = self._slots, self._rows, self._width, self._seed, self.size, room
-            done, self.size = _number(*table, rows, numbers, done, final, skip_absent)
+            done, self.size = _number(*table, rows, numbers, done, room >= self.limit, skip_absent)
             if done == len(rows):
                 return numbers
             self._rows = grown(self._rows, max(self.size + 1, 16))
@@ -168,7 +175,11 @@ def _number(
                 number = np.int64(held & mask) - 1
                 if not held:
                     break
-                if held ^ hashed <= mask and _same(stored, number, words, at, width):
+                if (
+                    held ^ hashed <= mask
+                    and number < size
+                    and _same(stored, number, words, at, width)
+                ):
                     break
                 place = place + np.uint64(1) & mask
             if not held and not (skip_absent and words[at] < 0):

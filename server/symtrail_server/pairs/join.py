@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symtrail_server.jit import kernel, prefetch
+from symtrail_server.jit import inlined, kernel, prefetch
 from symtrail_server.pairs.agreement import Agreement, agree
-from symtrail_server.pairs.index import DENSE, Index
+from symtrail_server.pairs.index import DENSE, Index, first_at_least
 
 SLACK = 1 - 1e-9
 """Filters are loosened by this factor, so that rounding never loses a pair at the threshold."""
@@ -23,12 +23,12 @@ class Scratch(NamedTuple):
     partners: np.ndarray
     scores: np.ndarray
     levels: np.ndarray
+    entries: np.ndarray
 
 
 def new_scratch(n_rows: int) -> Scratch:
-    return Scratch(
-        np.zeros(n_rows), np.empty(n_rows + 1, np.int64), np.empty(n_rows), np.empty(DENSE + 1)
-    )
+    by_row = np.zeros(n_rows), np.empty(n_rows + 1, np.int64), np.empty(n_rows)
+    return Scratch(*by_row, np.empty(DENSE + 1), np.empty(128, np.int64))
 
 
 @kernel
@@ -80,20 +80,31 @@ def nearest_partners(
     for at in range(len(rows)):
         row, reach = rows[at], 4 * limit
         while True:  # widen the search, so that a row in a huge clique costs no more than others
-            low, high = max(lows[at], row - reach), min(highs[at], row + reach)
+            low, high = max(lows[at], row - reach), min(highs[at], row + reach + 1)
             found = _match(index, agreement, scratch, row, low, high)
             if found >= limit or (low == lows[at] and high == highs[at]):
                 break
             reach *= 16
-        above = _first_at_least(partners, 0, found, row)
-        below = above - 1
-        for rank in range(min(found, limit)):
-            if below < 0 or (above < found and partners[above] - row <= row - partners[below]):
-                match, above = above, above + 1
-            else:
-                match, below = below, below - 1
-            chosen[at, rank], scores[at, rank] = partners[match], scratch.scores[match]
+        start, count = nearest_span(partners, 0, found, row, limit)
+        for rank in range(count):
+            chosen[at, rank], scores[at, rank] = (
+                partners[start + rank],
+                scratch.scores[start + rank],
+            )
     return chosen, scores
+
+
+@inlined
+def nearest_span(partners: np.ndarray, start: int, end: int, row: int, limit: int) -> tuple:
+    """Where the `limit` closest to `row` start among sorted partners, and how many there are."""
+    low, high = start, end - limit
+    while low < high:
+        middle = (low + high) >> 1
+        if row - partners[middle] >= partners[middle + limit] - row:
+            low = middle + 1
+        else:
+            high = middle
+    return low, min(limit, end - start)
 
 
 @kernel
@@ -109,7 +120,7 @@ def _match(
         return 0
     overlaps, partners, roots = scratch.overlaps, scratch.partners, index.roots
     needed = index.threshold * SLACK * roots[row]  # times the other row's root
-    cutoff, rest = _choose_prefix(index, scratch.levels, row, needed * roots[low])
+    cutoff, rest = _choose_prefix(index, scratch.levels, row, needed * np.sqrt(index.masses[low]))
     found, finished = 0, False
     if cutoff >= 0:
         touched = _add_postings(index, scratch, row, low, high, 1, cutoff)
@@ -130,14 +141,15 @@ def _match(
     return _accept(index, agreement, scratch, row, found)
 
 
-@kernel
+@inlined
 def _choose_prefix(index: Index, levels: np.ndarray, row: int, needed: float) -> tuple[int, float]:
     """The commonness up to which a partner must share some trail, or −1 if there is none.
 
     Also the weight of the row's more common trails.
     """
     weights, commonness = index.weights, index.commonness
-    levels[:] = 0
+    for level in range(len(levels)):
+        levels[level] = 0
     for at in range(index.starts[row], index.starts[row + 1]):
         levels[commonness[at]] += weights[at]
     cutoff, rest = DENSE - 1, levels[DENSE]
@@ -149,7 +161,7 @@ def _choose_prefix(index: Index, levels: np.ndarray, row: int, needed: float) ->
     return cutoff, rest
 
 
-@kernel
+@inlined
 def _add_postings(
     index: Index, scratch: Scratch, row: int, low: int, high: int, rarest: int, commonest: int
 ) -> int:
@@ -157,15 +169,21 @@ def _add_postings(
     trails, commonness, starts = index.trails, index.commonness, index.posting_starts
     others, other_weights = index.posting_rows, index.posting_weights
     overlaps, touched, count = scratch.overlaps, scratch.partners, 0
-    entries = range(index.starts[row], index.starts[row + 1])
-    for at in entries:
-        if rarest <= commonness[at] <= commonest:
+    first, entries = index.starts[row], scratch.entries
+    # Listing a block of entries first spares a branch that can't be predicted for each of them.
+    for block in range(first, index.starts[row + 1], len(entries)):
+        listed = 0
+        for at in range(block, min(block + len(entries), index.starts[row + 1])):
+            entries[np.uint64(listed)] = at
+            listed += (rarest <= commonness[np.uint64(at)]) & (
+                commonness[np.uint64(at)] <= commonest
+            )
+        for at in entries[:listed]:
             prefetch(others, starts[trails[at]])
             prefetch(other_weights, starts[trails[at]])
-    for at in entries:
-        if rarest <= commonness[at] <= commonest:
+        for at in entries[:listed]:
             weight, end = index.weights[at], starts[trails[at] + 1]
-            for place in range(_first_at_least(others, starts[trails[at]], end, low), end):
+            for place in range(first_at_least(others, starts[trails[at]], end, low), end):
                 other = others[np.uint64(place)]
                 if other >= high:
                     break
@@ -175,7 +193,7 @@ def _add_postings(
     return count
 
 
-@kernel
+@inlined
 def _add_by_lookup(index: Index, scratch: Scratch, row: int, found: int, cutoff: int) -> None:
     starts, others, dense = index.posting_starts, index.posting_rows, index.dense
     overlaps, partners = scratch.overlaps, scratch.partners
@@ -187,12 +205,12 @@ def _add_by_lookup(index: Index, scratch: Scratch, row: int, found: int, cutoff:
         elif index.commonness[at] > cutoff:
             place, end = starts[trail], starts[trail + 1]
             for other in partners[:found]:
-                place = _first_at_least(others, place, end, other)
+                place = first_at_least(others, place, end, other)
                 if place < end and others[place] == other:
                     overlaps[other] += min(weight, index.posting_weights[place])
 
 
-@kernel
+@inlined
 def _scan(index: Index, scratch: Scratch, row: int, low: int, high: int, needed: float) -> int:
     """Adds the overlap in dense trails, and lists the rows that then have enough."""
     overlaps, roots, partners = scratch.overlaps[low:high], index.roots[low:high], scratch.partners
@@ -212,7 +230,7 @@ def _scan(index: Index, scratch: Scratch, row: int, low: int, high: int, needed:
     return found
 
 
-@kernel
+@inlined
 def _accept(index: Index, agreement: Agreement, scratch: Scratch, row: int, found: int) -> int:
     """Keeps the listed rows that pass the exact tests, and clears their sums."""
     overlaps, partners, scores = scratch.overlaps, scratch.partners, scratch.scores
@@ -230,18 +248,7 @@ def _accept(index: Index, agreement: Agreement, scratch: Scratch, row: int, foun
     return kept
 
 
-@kernel
-def _first_at_least(ordered: np.ndarray, start: int, end: int, wanted: int) -> int:
-    while start < end:
-        middle = (start + end) >> 1
-        if ordered[np.uint64(middle)] < wanted:
-            start = middle + 1
-        else:
-            end = middle
-    return start
-
-
-@kernel
+@inlined
 def _sort(values: np.ndarray, count: int) -> None:
     """Shell sort of the first `count` values. NumPy's sort takes numba seconds to compile."""
     gap = count

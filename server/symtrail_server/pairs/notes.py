@@ -42,8 +42,8 @@ def no_spread(agreement: Agreement) -> str:
     )
 
 
-def on_chi(index: Index, n_pairs: int) -> str:
-    if not n_pairs:
+def on_chi(index: Index, any_pairs: bool) -> str:
+    if not any_pairs:
         return _unlike_trails(index) or (
             f"No two keys reach chi = {index.threshold}, which needs similar numbers of visits. "
             "More visits or a lower threshold would help."

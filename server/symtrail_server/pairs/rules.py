@@ -1,7 +1,7 @@
 """The two rules: from a copy of the counts to the pairs that are served."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +10,12 @@ from symtrail.settings import Declaration
 from symtrail_server.counts.tally import Tally
 from symtrail_server.counts.trails import TrailRows
 from symtrail_server.counts.transitions import Outcomes
-from symtrail_server.pairs import notes
-from symtrail_server.pairs.agreement import FEW_PAIRS, MARGIN_WHILE_FEW, NO_AGREEMENT, VALUE, reach
+from symtrail_server.pairs import chi, notes
+from symtrail_server.pairs.agreement import FEW_PAIRS, MARGIN_WHILE_FEW, VALUE, reach
 from symtrail_server.pairs.index import build_index
-from symtrail_server.pairs.join import SLACK
 from symtrail_server.pairs.model import UnsettledError, estimate
 from symtrail_server.pairs.pair_set import PairSet
+from symtrail_server.pairs.search import Search
 from symtrail_server.pairs.uncertainty import agreement_of
 
 # Shares are summed in floating point, where 1/4 + 1/6 + 1/12 may fall short of 1/2.
@@ -26,33 +26,46 @@ class Served(NamedTuple):
     pairs: PairSet | None
     explain: Callable[[int], str]
     """The note for `info`, given the number of pairs."""
+    join: chi.ChiJoin | None = None
+    """What the paper's rule can go on from."""
+
+    @property
+    def nbytes(self) -> int:
+        held_apart = self.join.nbytes if self.join and self.join.pairs.is_held else 0
+        return held_apart + (self.pairs.nbytes if self.pairs else 0)
 
 
-def prepare(declaration: Declaration, tally: Tally) -> Callable[[], Served]:
-    """Copies what the rule needs. The function returned does the rest, and needs no lock."""
-    settings, n_keys = declaration.settings, len(tally.keys)
-    totals = tally.trails.totals.astype(np.float64)
-    keys = np.flatnonzero((tally.trails.visits >= settings.min_visits) & (totals > 0))
+def prepare(
+    declaration: Declaration, tally: Tally, last: Served | None
+) -> Callable[[], Served | None]:
+    """Copies what the rule needs. The function returned does the rest, and needs no lock.
+
+    It gives None if it can't go on from `last` after all.
+    """
+    settings, trails = declaration.settings, tally.trails
+    totals = np.where(trails.visits >= settings.min_visits, trails.totals, 0.0)
+    keys = np.flatnonzero(totals)
     if len(keys) < 2:
-        return partial(_withheld, notes.too_few_keys(declaration, tally.steps, n_keys))
+        return partial(_withheld, notes.too_few_keys(declaration, tally.steps, len(tally.keys)))
     if settings.rule == "chi":
-        keys = keys[np.argsort(totals[keys], kind="stable")]
-        return partial(_by_chi, keys, tally.trails.rows(keys), totals[keys], settings.threshold)
+        return partial(
+            _by_chi, chi.prepare(trails, totals, settings.threshold, last and last.join), last
+        )
     counted = tally.transitions.outcomes(), *tally.keys.parts(slice(None)), tally.keys.n_states
-    return partial(_verified, declaration, keys, tally.trails.rows(keys), totals[keys], *counted)
+    return partial(_verified, declaration, keys, trails.rows(keys), totals[keys], *counted)
 
 
 def _withheld(note: str) -> Served:
     return Served(None, lambda _: note)
 
 
-def _by_chi(keys: np.ndarray, rows: TrailRows, totals: np.ndarray, threshold: float) -> Served:
-    # chi is at most the root of the ratio of the totals, by which the keys are sorted.
-    ratio = threshold**2 * SLACK
-    lows = np.searchsorted(totals, totals * ratio)
-    highs = np.searchsorted(totals * ratio, totals, side="right")
-    index = build_index(rows, totals, threshold)
-    return Served(PairSet(keys, index, NO_AGREEMENT, lows, highs), partial(notes.on_chi, index))
+def _by_chi(finish: Callable[[], chi.ChiJoin | None], last: Served | None) -> Served | None:
+    if (join := finish()) is None:
+        return None
+    if last and last.join and last.join.index is join.index:
+        return Served(join.pairs, last.explain, join)
+    explain = cache(partial(notes.on_chi, join.index))
+    return Served(join.pairs, lambda n_pairs: explain(n_pairs > 0), join)
 
 
 def _verified(
@@ -85,12 +98,10 @@ def _verified(
     shares = _as_shares(rows, totals, order)
     index = build_index(shares, np.ones(len(keys)), settings.threshold * (1 - _SHARE_ROUNDING))
     explain = partial(notes.on_verified, declaration, index, agreement, len(states))
-    pairs = PairSet(keys[order], index, agreement, lows, highs)
-    if pairs.page((0, 0), FEW_PAIRS)[1] is None:
-        pairs = PairSet(
-            keys[order], index, agreement._replace(margin=MARGIN_WHILE_FEW), lows, highs
-        )
-    return Served(pairs, explain)
+    search = Search(index, agreement, lows, highs)
+    if search.page((0, 0), FEW_PAIRS)[1] is None:
+        search = Search(index, agreement._replace(margin=MARGIN_WHILE_FEW), lows, highs)
+    return Served(PairSet(keys[order], search), explain)
 
 
 def _as_shares(rows: TrailRows, totals: np.ndarray, order: np.ndarray) -> TrailRows:
