@@ -1,6 +1,6 @@
 """Steps until the greedy policy reaches each task's threshold, beside Stable-Baselines3's DQN.
 
-    python -m benchmarks.agents                       every row, about an hour on one core
+    python -m benchmarks.agents                       every row, about 90 minutes on one core
     python -m benchmarks.agents cartpole:auto:20      TASK:LEARNER:SEEDS, as many as you like
     python -m benchmarks.agents --report              the table of what has been run
 
@@ -25,14 +25,15 @@ from symtrail.agents.evaluation import median
 RESULTS = Path("build/agents.jsonl")
 LEARNERS = ("sb3", "symdqn", "off", "auto", "pairs", "paper", "given")
 HEADLINE_TASKS = ("cartpole", "acrobot", "grid", "prey")
+_BOTH = {"off": 20, "auto": 20}
 SEEDS = {
-    "cartpole": {"sb3": 20, "symdqn": 10, "off": 20, "auto": 20},
-    "acrobot": {"sb3": 10, "symdqn": 10, "off": 20, "auto": 20},
-    "grid": {"sb3": 20, "off": 20, "auto": 20, "given": 10},
-    "prey": {"sb3": 10, "off": 10, "auto": 10, "given": 10},
-    "index-grid": {"off": 20, "auto": 20},
-    "lopsided": {"off": 10, "auto": 10},
-    "car": {"off": 10, "auto": 10},
+    "cartpole": {"sb3": 20, "symdqn": 20} | _BOTH,
+    "acrobot": {"sb3": 20, "symdqn": 20} | _BOTH,
+    "grid": {"sb3": 20} | _BOTH,
+    "prey": {"sb3": 10, "off": 10, "auto": 10},
+    **dict.fromkeys(
+        ("sparse-grid", "off-centre", "walled", "index-grid", "lopsided", "car"), _BOTH
+    ),
     "lander": {"off": 5, "auto": 5},
 }
 

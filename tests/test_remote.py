@@ -2,10 +2,14 @@
 
 import multiprocessing
 import pickle
+import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import grpc
 import gymnasium as gym
@@ -20,6 +24,7 @@ import symtrail
 from symtrail import writer
 from symtrail.v1 import symtrail_pb2 as pb
 from symtrail.v1.symtrail_pb2_grpc import DetectorServiceStub
+from tests.servers import eventually, running_server
 
 EPISODE = [0, 1, 2], [0, 0], [1, 1]
 
@@ -30,19 +35,19 @@ class Link:
     def __init__(self, client):
         self.down = self.lose_replies = False
         self.delay = 0
-        call = client.backend._call
 
-        def flaky(method, request, **options):
+        def flaky(call, *arguments, **options):
             if self.down:
                 raise symtrail.UnavailableError("the link is down")
             time.sleep(self.delay)
-            reply = call(method, request, **options)
+            reply = call(*arguments, **options)
             if self.lose_replies:
                 self.lose_replies = False
                 raise symtrail.UnavailableError("the reply was lost")
             return reply
 
-        client.backend._call = flaky
+        for way in ("_call", "_read"):
+            setattr(client.backend, way, partial(flaky, getattr(client.backend, way)))
 
 
 @pytest.fixture
@@ -230,3 +235,52 @@ def test_a_small_client_with_plain_numbers_and_default_limits(server, remote, na
         assert health.status == health_pb2.HealthCheckResponse.SERVING
         services = ProtoReflectionDescriptorDatabase(channel).get_services()
         assert "symtrail.v1.DetectorService" in services
+
+
+def twins(client):
+    detector = client.detector("twins", Discrete(64), Discrete(1), rule="chi", min_visits=1)
+    for state in range(64):
+        detector.add_episode([state, 0], [0], [state // 2])
+    detector.refresh()
+    return detector
+
+
+def test_threads_that_read_at_once_get_their_own_answers(remote):
+    detector = twins(remote)
+
+    def partner(state):
+        found = detector.partners([state], [0])
+        return found.observations.item(), found.partner_observations.item()
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(partner, [*range(64)] * 5))
+    assert answers == [(state, state ^ 1) for state in range(64)] * 5
+
+
+def test_reads_count_as_their_calls_and_their_streams_end_unasked():
+    with running_server() as server, symtrail.connect(server.address) as client:
+        detector = twins(client)
+        assert [len(detector.sample_pairs(3)) for _ in range(5)] == [3] * 5
+        assert server.metric("symtrail_calls_total", method="SamplePairs", code="OK") == 5
+        eventually(lambda: server.metric("symtrail_active_calls", kind="stream") == 0, 20)
+        assert len(detector.partners([0], [0])) == 1
+
+
+def test_reads_go_on_when_the_server_has_no_room_for_a_stream():
+    with running_server("--max-streams=1") as server, symtrail.connect(server.address) as client:
+        idle = client.backend._stub.IngestStream(iter(threading.Event().wait, True))
+        eventually(lambda: server.metric("symtrail_active_calls", kind="stream") == 1)
+        assert len(twins(client).partners([0], [0])) == 1
+        idle.cancel()
+
+
+def test_a_read_from_a_frozen_server_keeps_its_deadline():
+    with running_server() as server, symtrail.connect(server.address, timeout=1) as client:
+        detector = twins(client)
+        assert len(detector.partners([0], [0])) == 1
+        server.process.send_signal(signal.SIGSTOP)
+        started = time.monotonic()
+        with pytest.warns(RuntimeWarning, match="Training goes on"):
+            assert len(detector.partners([0], [0])) == 0
+        assert time.monotonic() - started < 2
+        server.process.send_signal(signal.SIGCONT)

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,3 +144,9 @@ def test_bad_files_are_refused(tmp_path):
 def test_group_needs_only_numpy():
     code = "import sys, symtrail.group; assert not {'scipy', 'numba', 'torch'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_group_stored_by_the_first_release_opens():
+    group = Group.load(Path(__file__).with_name("group-format-1.npz"))
+    assert group == Group.reflection([-1, -1, -1, -1], [1, 0])
+    assert group.evidence.method == "regression"

@@ -54,5 +54,6 @@ class Switch:
     """Stands in for a detector's group inference, so that a test says when a group comes."""
 
     def __init__(self, learner, group=None):
-        self.group = group
+        self.group, self.candidate = group, None
         learner.detector.group = lambda: self.group
+        learner.detector.candidate = lambda: self.candidate or self.group

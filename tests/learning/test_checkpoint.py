@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -93,3 +95,18 @@ def test_bad_files_and_mismatches_are_explained(path, tmp_path):
     for use in (agent.save, DQN.load):
         with pytest.raises(StorageError, match="absent"):
             use(tmp_path / "absent" / "agent.pt")
+
+
+def test_a_candidate_survives(path):
+    agent = DQN("CartPole-v1", seed=0, **QUICK).learn(120)
+    agent.save(path)
+    loaded = DQN.load(path)
+    assert loaded.candidate == agent.candidate == MIRROR
+    assert np.array_equal(loaded.q_values(STATES), agent.q_values(STATES))
+
+
+def test_an_agent_stored_by_the_first_release_opens_and_trains():
+    agent = DQN.load(Path(__file__).with_name("agent-format-1.pt"), "CartPole-v1")
+    assert (agent.steps, agent.group) == (320, MIRROR)
+    assert agent.q_values([0.0, 0.1, 0.05, 0.0]) == pytest.approx([14.345243, 14.366610])
+    assert agent.learn(40).steps == 360

@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from benchmarks.agents_tasks import TASKS, TRUE_GROUPS
 from symtrail import ConflictError, Group, InvalidInputError, connect
 from symtrail.agents import DQN
 from symtrail.agents.evaluation import mean_return
@@ -220,3 +221,33 @@ def test_bad_rewards_and_observations_are_explained():
         agent.learn(1)
     with pytest.raises(InvalidInputError, match="shape"):
         agent.predict([1.0, 2.0])
+
+
+def test_a_candidate_makes_the_policy_equivariant_and_leaves_the_layers_free():
+    env, mirror, cells = line(), Group.reflection([-1], [1, 0]), np.float32([[-2], [-1], [1], [2]])
+    agent = DQN(env, seed=0, **QUICK)
+    switch = Switch(agent)
+    switch.candidate = mirror
+    learned = agent.learn(800).q_values(cells)
+    assert (agent.candidate, agent.group) == (mirror, None)
+    assert equivariance_error(agent.q_values, mirror, cells) < 1e-5
+    switch.candidate = None
+    assert equivariance_error(agent.learn(20).q_values, mirror, cells) > 1e-5
+    assert np.abs(agent.q_values(cells) - learned).max() < 0.15
+    assert_takes_the_nearest_exit(agent, env)
+
+
+def test_a_false_candidate_is_dropped_and_the_task_is_learned():
+    task = TASKS["off-centre"]
+    agent, score = DQN(task.make(), seed=1), task.scorer(0)
+    assert any(agent.learn(20).candidate for _ in range(10))
+    assert max(score(agent.learn(200).predict, 0) for _ in range(10)) > 0.95
+    assert (agent.candidate, agent.group) == (None, None)
+
+
+def test_an_image_gets_the_same_values_alone_and_in_a_large_batch():
+    env = gym.make("symtrail/PredatorPrey-v0")
+    agent = DQN(env, TRUE_GROUPS["prey"], seed=0, **QUICK).learn(200)
+    images = np.stack([env.reset(seed=seed)[0] for seed in range(40)])
+    alone = np.stack([agent.q_values(image) for image in images])
+    np.testing.assert_allclose(agent.q_values(images), alone, atol=1e-4)

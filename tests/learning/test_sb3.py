@@ -56,7 +56,7 @@ def test_pairs_change_the_weights_and_are_logged(loss):
     assert not np.array_equal(q_of(stock)(np.arange(25)), q_of(ours)(np.arange(25)))
 
 
-def test_it_finds_cartpole_s_mirror_and_averages_over_it():
+def test_it_finds_cartpole_s_mirror_and_obeys_it():
     model = SymDQN("MlpPolicy", "CartPole-v1", **SMALL).learn(800, log_interval=None)
     assert model.group == MIRROR
     assert model.logger.name_to_value["symmetry/group_order"] == 2
@@ -160,3 +160,14 @@ def test_bad_arguments_are_explained(embedded):
     ):
         with pytest.raises(InvalidInputError, match=message):
             SymDQN("MlpPolicy", env, **SMALL, **arguments).learn(1)
+
+
+@pytest.mark.parametrize(("version", "pool"), [(1, np.mean), (2, np.min)])
+def test_a_stored_model_pools_as_its_format_did(tmp_path, version, pool):
+    model = SymDQN("MlpPolicy", line(), **SMALL)
+    Switch(model, LINE_MIRROR)
+    model.learn(100)._stored["version"] = version
+    model.save(tmp_path / "model")
+    loaded, bare = (kind.load(tmp_path / "model") for kind in (SymDQN, DQN))
+    images = q_of(bare)(CELLS), q_of(bare)(-CELLS)[:, ::-1]
+    np.testing.assert_allclose(q_of(loaded)(CELLS), pool(images, axis=0), atol=1e-6)

@@ -251,7 +251,6 @@ class DQN:
             group = self._guide.group(self.steps)
             if group is not self.group and group != self.group:
                 self._learner.adopt(group, self._updates.sample_rows)
-        if self.symmetry == "auto":
             self._learner.try_out(self._guide.candidate())
         self._learner.set_learning_rate(self._schedule.learning_rate())
         # An equivariant network has the group's pairs built in.

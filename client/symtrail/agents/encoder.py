@@ -127,6 +127,14 @@ class Encoder(nn.Module):
         features[..., self._n_categories :] = numbers
         return features
 
+    def fold(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor] | None:
+        """A linear layer on the features as one on the rows, unless there are categories."""
+        if self._n_categories:
+            return None
+        scaled, width = weight / self.standardizer.scale, len(self.blurs)
+        on_rows = torch.addmm(scaled[:, :width], scaled[:, width:], self.blurs.T)
+        return on_rows, bias - scaled @ self.standardizer.mean
+
     def _numbers(self, rows: Tensor) -> Tensor:
         numbers = rows[..., self.numbers] if self._n_categories else rows
         return torch.cat([numbers, rows @ self.blurs], -1) if self.blurs.numel() else numbers

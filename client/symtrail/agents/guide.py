@@ -75,7 +75,7 @@ class Guide:
 
     def candidate(self) -> Group | None:
         """A group worth trying out, which may be the confirmed one."""
-        candidate = self.detector.candidate()
+        candidate = None if self._held else self.detector.candidate()
         return candidate if candidate and len(candidate) <= MAX_GROUP_ORDER else None
 
     def close(self) -> None:

@@ -49,14 +49,10 @@ class GroupAveraged(nn.Module):
         images = self.orbit(observations.reshape(len(observations), observations.shape[1:].numel()))
         if not observations.is_floating_point() and images.is_floating_point():
             images = images.round().to(observations.dtype)
-        return self.average(self.q(images.reshape(-1, *observations.shape[1:])))
-
-    def average(self, values: Tensor) -> Tensor:
-        """Combines q's rows for each observation's |G| consecutive images."""
-        return self.aligned(values).mean(1)
+        return self.aligned(self.q(images.reshape(-1, *observations.shape[1:]))).mean(1)
 
     def aligned(self, values: Tensor) -> Tensor:
-        """Those rows as (observations, images, actions), with each action in its own column."""
+        """q's rows for |G| consecutive images of each observation, as (rows, images, actions)."""
         order, n_actions = self.action_permutations.shape
         if values.shape[1:] != (n_actions,):
             raise InvalidInputError(

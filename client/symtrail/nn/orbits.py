@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from symtrail.errors import InvalidInputError
 from symtrail.group import Group
@@ -69,9 +70,23 @@ class LiftingLinear(nn.Module):
         initialize(self.linear.weight, self.linear.in_features)
 
     def forward(self, rows: Tensor) -> Tensor:
+        moves, weight, bias = self.orbit.permutations, self.linear.weight, self.linear.bias
+        # For many rows it is cheaper to move the weights than to make each row's images.
+        many = rows.shape[-1:] == (self.orbit.width,) and rows.shape[:-1].numel() > len(weight)
+        if moves is not None and many and (folded := self._folded(weight, bias)):
+            blocks = folded[0].index_select(1, _inverses(moves).view(-1)).unflatten(1, moves.shape)
+            blocks = blocks.transpose(0, 1).flatten(0, 1)
+            return F.linear(rows.to(weight.dtype), blocks, folded[1].repeat(len(moves)))
         images = self.orbit(rows)
         features = self.encoder(images) if self.encoder else images.to(self.linear.weight.dtype)
         return self.linear(features).flatten(-2)
+
+    def _folded(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The weights as they act on a raw image, if the encoder is affine and can say so."""
+        if self.encoder is None:
+            return weight, bias
+        fold = getattr(self.encoder, "fold", None)
+        return fold and fold(weight, bias)
 
     def export(self) -> nn.Module:
         """The same function as an `nn.Linear`; an encoder stays, fed by the orbit."""
@@ -86,6 +101,11 @@ class LiftingLinear(nn.Module):
         else:
             blocks = weight @ orbit.matrices.T.unflatten(0, (orbit.order, orbit.width))
         return plain_linear(blocks.flatten(0, 1), self(weight.new_zeros(orbit.width)))
+
+
+def _inverses(permutations: Tensor) -> Tensor:
+    places = torch.arange(permutations.shape[1], device=permutations.device)
+    return torch.empty_like(permutations).scatter_(1, permutations, places.expand_as(permutations))
 
 
 def require_group(group: object) -> None:

@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from symtrail.agents.checkpoint import (
-    FORMAT_VERSION,
     pack_group,
     pack_space,
     unpack_group,
@@ -27,17 +26,19 @@ from symtrail.detector import Detector
 from symtrail.errors import InvalidInputError
 from symtrail.group import Group
 from symtrail.nn import shared_target_loss, symmetry_loss
-from symtrail.sb3.averaging import Averaging, statistics_of
+from symtrail.sb3.pooling import Pooling, statistics_of
 from symtrail.sb3.recorder import VecRecorder, raw_env
 from symtrail.settings import checked_settings
 from symtrail.spaces import Layout, require_discrete
 from symtrail.values import Pairs
 
 LOSSES = ("shared", "paper")
+FORMAT_VERSION = 2
+"""A model of version 1 takes the mean of its images' values, and a later one the least."""
 
 
 class SymDQN(DQN):
-    """Takes `DQN`'s arguments. It averages Q over a confirmed group, and otherwise uses pairs.
+    """Takes `DQN`'s arguments. It builds a confirmed group into Q, and otherwise uses pairs.
 
     Args:
         server: An address, or a `Client`. By default the engine runs in this process. It is never
@@ -65,9 +66,9 @@ class SymDQN(DQN):
         self.server, self.name, self.loss, self.use_group = server, name, loss, use_group
         self.weight = checked_real(weight, "weight", may_be_zero=True)
         self.detector_settings = checked_settings(detector_settings or {})
-        # Plain JSON, from which `load` restores the averaging with no env and no server.
+        # Plain JSON, from which `load` restores the pooling with no env and no server.
         self._stored: dict[str, Any] = {"version": FORMAT_VERSION, "group": None}
-        self._averaging: Averaging | None = None
+        self._pooling: Pooling | None = None
         self._recorder: VecRecorder | None = None
         super().__init__(*arguments, **keywords)
         if keywords.get("_init_setup_model", True) and self.env is not None:
@@ -79,8 +80,8 @@ class SymDQN(DQN):
 
     @property
     def group(self) -> Group | None:
-        """The group that Q is averaged over now."""
-        return self._averaging.group if self._averaging else None
+        """The group that Q is pooled over now."""
+        return self._pooling.group if self._pooling else None
 
     def collect_rollouts(self, env: VecEnv, *arguments: Any, **keywords: Any) -> Any:
         recorder = self._recorder
@@ -123,9 +124,9 @@ class SymDQN(DQN):
     def _setup_model(self) -> None:
         super()._setup_model()
         stored = self._stored
-        if stored["version"] != FORMAT_VERSION:
+        if stored["version"] not in range(1, FORMAT_VERSION + 1):
             raise InvalidInputError(
-                f"the file's format is {stored['version']}, not {FORMAT_VERSION}"
+                f"the file's format is {stored['version']}, not 1 to {FORMAT_VERSION}"
             )
         if require_discrete(self.action_space).start:
             raise InvalidInputError(
@@ -137,7 +138,7 @@ class SymDQN(DQN):
         raw_space = unpack_space(_bytes(stored["space"])) if "space" in stored else None
         self._layout = Layout(raw_space or self.observation_space)
         if stored["group"]:
-            self._average_over(unpack_group(_bytes(stored["group"])))
+            self._pool_over(unpack_group(_bytes(stored["group"])))
         settings = with_own_settings(self.detector_settings, gamma=self.gamma)
         spaces = self._layout.space, self.action_space
         self._guide = Guide(*spaces, self.server, self.name, settings, held=self.group)
@@ -145,7 +146,7 @@ class SymDQN(DQN):
         self._pair_rng = np.random.default_rng(self.seed)
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["server", "_guide", "_layout", "_averaging", "_recorder", "_pair_rng"]
+        own = ["server", "_guide", "_layout", "_pooling", "_recorder", "_pair_rng"]
         return [*super()._excluded_save_params(), *own]
 
     def _setup_learn(self, *arguments: Any, **keywords: Any) -> Any:
@@ -191,27 +192,30 @@ class SymDQN(DQN):
     def _follow_group(self, batch_size: int) -> None:
         group = self._guide.group(self.num_timesteps) if self.weight and self.use_group else None
         self._stored["statistics"] = statistics_of(self._vec_normalize_env, self._layout)
-        if self._averaging and group != self.group:
-            self._stop_averaging(self._averaging, batch_size)
-        if self._averaging:
-            self._averaging.set_statistics(self._stored["statistics"])
+        if self._pooling and group != self.group:
+            self._stop_pooling(self._pooling, batch_size)
+        if self._pooling:
+            self._pooling.set_statistics(self._stored["statistics"])
         else:
-            self._average_over(group)
+            self._pool_over(group)
 
-    def _average_over(self, group: Group | None) -> None:
+    def _pool_over(self, group: Group | None) -> None:
         packed = pack_group(group)
         self._stored["group"] = None if packed is None else packed.tolist()
         if group is not None:
             group = group.bind(self._layout, self.action_space)
-            self._averaging = Averaging([self.q_net, self.q_net_target], group, self._layout)
-            self._averaging.set_statistics(self._stored["statistics"])
+            self._pooling = self._pooled([self.q_net, self.q_net_target], group)
 
-    def _stop_averaging(self, averaging: Averaging, batch_size: int) -> None:
-        """Only the average was trained, so the bare network has to be taught its values."""
-        averaging.remove()
-        self._averaging, teacher = None, copy.deepcopy(self.q_net)
-        statistics = self._stored["statistics"]
-        Averaging([teacher], averaging.group, self._layout).set_statistics(statistics)
+    def _pooled(self, networks: list[torch.nn.Module], group: Group) -> Pooling:
+        pooling = Pooling(networks, group, self._layout, self._stored["version"] > 1)
+        pooling.set_statistics(self._stored["statistics"])
+        return pooling
+
+    def _stop_pooling(self, pooling: Pooling, batch_size: int) -> None:
+        """Only the pooled value was trained, so the bare network has to be taught its values."""
+        pooling.remove()
+        self._pooling, teacher = None, copy.deepcopy(self.q_net)
+        self._pooled([teacher], pooling.group)
         optimizer = torch.optim.Adam(self.q_net.parameters())
         for _ in range(IMITATION_UPDATES):
             observations = self._sample(batch_size, raw_too=False)[0].observations

@@ -1,7 +1,8 @@
 """Decides when to search and when to retest, and remembers what was confirmed or retracted."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,7 @@ from symtrail.group_file import ARRAY_NAMES
 from symtrail.spaces import Layout
 from symtrail_server.groups.backlog import Steps
 from symtrail_server.groups.frame import Element, Frame, generated
+from symtrail_server.groups.objection import Trial
 from symtrail_server.groups.sample import MAX_BYTES, Sample, Sampler
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ BAR_GROWTH = 2  # a retracted element may return once the run is this many times
 
 _ALARM_STEPS = 50  # the least gap between retests that a record reward triggers
 _EARLY_GROWTH = 1.25
+_TRUSTED_STEPS = 1000  # a rejection on fewer may be the fault of a poor model
 _SEARCH_WANTED = -1
 _MAX_CHECKED_ELEMENTS = 16
 _NEVER_VARIED = "reward and termination have never varied, so any symmetric dynamics would pass"
@@ -50,6 +53,8 @@ class _Memory:
     hopeful: bool = False
     valid_from: int = 0
     barred: tuple[tuple[Group, int], ...] = ()
+    rejected: Mapping[bytes, tuple[Trial, int]] = field(default_factory=dict)
+    """Trials not worth repeating before that step. They only save time, and aren't stored."""
 
 
 class GroupFinder:
@@ -263,7 +268,7 @@ def _retested(memory: _Memory, judge: "Judge", sample: Sample) -> _Memory:
     broken = {g: trial for g, trial in trials.items() if trial.refuted}
     change = judge.change()
     if change:
-        memory = replace(memory, valid_from=change.step)
+        memory = replace(memory, valid_from=change.step, rejected={})
         reason = f"retracted: {change.outcome} contradicts earlier steps, so testing starts anew"
     elif broken:
         g, trial = next(iter(broken.items()))
@@ -279,6 +284,8 @@ def _retested(memory: _Memory, judge: "Judge", sample: Sample) -> _Memory:
 
 def _extended(memory: _Memory, judge: "Judge", sample: Sample) -> _Memory:
     barred = [part for part, _ in memory.barred]
+    kept = {name: entry for name, entry in memory.rejected.items() if sample.steps < entry[1]}
+    judge.recall({name: trial for name, (trial, _) in kept.items()})
     group, reason, hopeful = judge.search(memory.finding.group, barred)
     candidate = judge.candidate(group, barred) if sample.steps in CANDIDATE_STEPS else None
     if group and not sample.varied:
@@ -286,4 +293,7 @@ def _extended(memory: _Memory, judge: "Judge", sample: Sample) -> _Memory:
     elif memory.barred:  # a retraction stays the most useful thing to report
         reason = memory.finding.reason or reason
     finding = Finding(group, reason, None if candidate is group else candidate)
+    until = BAR_GROWTH * sample.steps
+    rejected = {name: (trial, until) for name, trial in judge.rejections().items()} | kept
+    memory = replace(memory, rejected=rejected if sample.steps >= _TRUSTED_STEPS else {})
     return replace(memory, finding=finding, searched=sample.steps, hopeful=hopeful)

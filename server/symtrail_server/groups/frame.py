@@ -36,7 +36,7 @@ class StateMap:
     def is_involution(self) -> bool:
         if self.offset is None:
             return np.array_equal(self.linear[self.linear], np.arange(len(self.linear)))
-        return np.allclose(self.linear @ self.linear, np.eye(len(self.linear)))
+        return bool(abs(self.linear @ self.linear - np.eye(len(self.linear))).max() < 1e-5)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Tests elements and groups on one sample, and searches it for the largest group that passes."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -58,6 +59,13 @@ class Judge:
     def trials(self, group: Group, elements: list[int]) -> dict[int, Trial]:
         return {g: self.trial(Element.of(group, g)) for g in elements}
 
+    def recall(self, trials: Mapping[bytes, Trial]) -> None:
+        """Takes over results from an earlier sample, so that those elements aren't tried again."""
+        self._trials = {**trials, **self._trials}
+
+    def rejections(self) -> dict[bytes, Trial]:
+        return {name: trial for name, trial in self._trials.items() if trial.rejected}
+
     def change(self) -> Change | None:
         return self._tests.change()
 
@@ -99,10 +107,13 @@ class Judge:
 
     def candidate(self, known: Group | None, barred: list[Group]) -> Group | None:
         """Extends `known` by what the steps favour, however few, and none speaks against."""
-        group = known
+        group, failures = known, 0
         for element in self._proposed[:_MAX_PRODUCTS_TESTED]:
             larger = _enlarged(group, element, barred)
-            if larger is None or self.trial(element).doubted:
+            if larger is None or failures == _MAX_FAILURES:
+                continue
+            if self.trial(element).doubted:
+                failures += 1
                 continue
             added = [g for g in range(1, len(larger)) if not _holds(group, Element.of(larger, g))]
             trials = self.trials(larger, added[-_MAX_PRODUCTS_TESTED:]).values()

@@ -12,6 +12,8 @@ from symtrail_server.groups.scan import ranks_within
 from symtrail_server.groups.transitions import Transitions
 
 MAX_PROPOSALS = 128
+# From so many steps the fit ranks a true map among the first few for each feature.
+_AMPLE_STEPS, _PROPOSALS_PER_FEATURE, _FEWEST_PROPOSALS = 1000, 4, 32
 
 _BEAM = 2048  # shared among the features
 _STARTS_PER_BEAM = 5  # so that one first move cannot crowd out all others
@@ -26,8 +28,8 @@ def propose(data: Transitions) -> list[StateMap]:
     live = np.flatnonzero(data.varies)
     if not len(live):
         return []
-    maps = []
-    for choices in _search(*_structure(data, live)):
+    maps, most = [], max(_FEWEST_PROPOSALS, _PROPOSALS_PER_FEATURE * len(live))
+    for choices in _search(*_structure(data, live))[: most if data.fair >= _AMPLE_STEPS else None]:
         targets, signs = np.arange(len(data.varies)), np.ones(len(data.varies))
         targets[live], signs[live] = live[choices // 2], _SIGNS[choices % 2]
         maps.append(frame.signed_permutation(targets, signs))

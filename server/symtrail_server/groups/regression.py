@@ -27,6 +27,7 @@ MIN_PAIRED_SHARE = 0.05
 _PROBES = 192
 _RARELY = 0.2  # a feature that changes in fewer steps than this needs evidence of its own
 _SURPRISE = 5.0  # times the model's errors at both real steps
+_HINT = 0.75  # likewise
 _SURPRISE_RATE = 0.2
 _SLACK, _NOISY_SLACK = 0.4, 0.05  # the lean that imperfect pairing may cause
 _LATEST_STEPS = 400
@@ -110,14 +111,24 @@ class RegressionTests:
         if older.sum() < _LATEST_STEPS or (self._noisy == self._smooth)[:-2].all():
             return None
         new, old = self._pairing.older_neighbours(ages < _LATEST_STEPS, older)
+        # A model of all steps is at hand, but a change would spoil it. So it only rules one out.
+        if not self._surprise(self._model, self._model.errors, new, old, _HINT):
+            return None
         model, errors = self._fitted(older), np.zeros(self._outcomes.shape)
         errors[older] = model.errors
+        return self._surprise(model, errors, new, old, 2 * _SURPRISE)
+
+    def _surprise(
+        self, model: Model, errors: np.ndarray, new: np.ndarray, old: np.ndarray, bar: float
+    ) -> Change | None:
+        """Whether most `new` steps differ from their `old` neighbours by `bar` times the errors."""
+        data = self.data
         ours, theirs = (
             self._outcomes[steps] - model.predict(self._places[steps], self._actions[steps])
             for steps in (new, old)
         )
         floor = np.median(model.errors, axis=0) + data.outcome_resolution
-        surprises = abs(ours - theirs) > 2 * _SURPRISE * (errors[old] + floor)
+        surprises = abs(ours - theirs) > bar * (errors[old] + floor)
         for steps in (slice(None), *(data.actions[new] == a for a in range(data.frame.n_actions))):
             if len(np.unique(data.blocks[new[steps]])) >= _CHANGED_BLOCKS:
                 shares = surprises[steps].mean(axis=0)

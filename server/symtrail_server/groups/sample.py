@@ -12,7 +12,7 @@ MAX_BYTES = 64 << 20
 MAX_SPREAD_STEPS = 32_768
 MIN_SPREAD_STEPS = 32
 RECENT_STEPS = 1024
-QUICK_STEPS = 1280  # of the spread, in a retest
+QUICK_STEPS = 896  # of the spread, in a retest
 RARE_SHARE = 0.01
 MAX_REWARD_LEVELS = 8
 

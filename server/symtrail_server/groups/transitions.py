@@ -52,10 +52,13 @@ class Transitions:
         self.terminated = joined["terminated"][chosen]
         self.reward_resolution = 16 * ROUNDING * abs(self.rewards).max() + 1e-30
 
-        keys = [key for part in parts for key in _keys(part["rows"])]
+        starts = np.cumsum([0, *map(len, parts)])
+        rows = np.empty((len(chosen), 2, frame.layout.width), frame.layout.dtype)
+        for part, start, stop in zip(parts, starts, starts[1:], strict=False):
+            within = (start <= chosen) & (chosen < stop)
+            rows[within] = part["rows"][chosen[within] - start]
         self._ids: dict[bytes, int] = {}
-        ends = (2 * chosen[:, None] + (0, 1)).ravel().tolist()
-        ids = np.array([self._ids.setdefault(keys[end], len(self._ids)) for end in ends])
+        ids = np.array([self._ids.setdefault(key, len(self._ids)) for key in _keys(rows)])
         self.source, self.target = ids[0::2], ids[1::2]
         layout = frame.layout
         self.states = np.frombuffer(b"".join(self._ids), layout.dtype).reshape(-1, layout.width)

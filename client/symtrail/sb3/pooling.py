@@ -1,4 +1,4 @@
-"""Averages Stable-Baselines3's Q-networks over a group, with no change to their parameters."""
+"""Makes Stable-Baselines3's Q-networks equivariant, with no change to their parameters."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,19 +13,22 @@ from symtrail.nn import GroupAveraged
 from symtrail.spaces import Layout
 
 
-class Averaging:
-    """Hooks that show each network every image of its input, and average what it answers.
+class Pooling:
+    """Hooks that show each network every image of its input, and pool what it answers.
 
+    With `lowest`, Q is the least of the images' values, and otherwise their mean.
     The group acts on raw observations, so under `VecNormalize` an input is first taken back.
     """
 
-    def __init__(self, networks: Sequence[nn.Module], group: Group, layout: Layout) -> None:
-        self.group, self._layout = group, layout
+    def __init__(
+        self, networks: Sequence[nn.Module], group: Group, layout: Layout, lowest: bool
+    ) -> None:
+        self.group, self._layout, self._lowest = group, layout, lowest
         self._averaged = GroupAveraged(networks[0], group)
         self._device = self._averaged.action_permutations.device
         self._statistics: Tensor | None = None
         self._hooks = [network.register_forward_pre_hook(self._images) for network in networks]
-        self._hooks += [network.register_forward_hook(self._average) for network in networks]
+        self._hooks += [network.register_forward_hook(self._pool) for network in networks]
 
     def set_statistics(self, statistics: Sequence[Sequence[float]] | None) -> None:
         """The mean and the deviation of each feature, from `statistics_of`."""
@@ -52,8 +55,9 @@ class Averaging:
             return {leaf.path[0]: part for leaf, part in zip(leaves, parts, strict=True)}
         return parts[0]
 
-    def _average(self, _: nn.Module, __: Any, values: Tensor) -> Tensor:
-        return self._averaged.average(values)
+    def _pool(self, _: nn.Module, __: Any, values: Tensor) -> Tensor:
+        each = self._averaged.aligned(values)
+        return each.amin(1) if self._lowest else each.mean(1)
 
 
 def statistics_of(normalizer: VecNormalize | None, layout: Layout) -> list[list[float]] | None:
