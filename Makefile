@@ -24,8 +24,7 @@ installs: $(VENV)/.installed
 
 bench: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable ".[bench]"
-	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.engine
-	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.operations_calls
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check

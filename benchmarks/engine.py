@@ -1,30 +1,21 @@
-"""Counting and the full join through the public API, beside their peers.
+"""Counting and the join through the public API, beside their peers.
 
-python -m benchmarks.engine [--quick] [WORKLOAD...]
+python -m benchmarks.engine [--all-peers]
 """
 
-import time
-from collections.abc import Callable
-from typing import Any
+import sys
+from collections.abc import Iterator
+from functools import partial
 
-import click
 import numpy as np
 from gymnasium.spaces import Discrete
 
 import symtrail
 from benchmarks import peers
-from benchmarks.workloads import SETTINGS, WORKLOADS, Workload
+from benchmarks.figures import Figure, best_of, cpu_time, show
+from benchmarks.workloads import SETTINGS, WORKLOADS, Workload, wide
 
-
-def best_of(repeats: int, run: Callable, prepare: Callable = tuple) -> tuple[float, Any]:
-    """The least CPU time that `run(*prepare())` takes, and its result."""
-    times = []
-    for _ in range(repeats):
-        arguments = prepare()
-        started = time.process_time()
-        result = run(*arguments)
-        times.append(time.process_time() - started)
-    return min(times), result
+_REFRESHES, _NEW_STEPS = 100, 1000
 
 
 def filled(client: symtrail.Client, workload: Workload, episodes: list) -> symtrail.Detector:
@@ -38,20 +29,26 @@ def filled(client: symtrail.Client, workload: Workload, episodes: list) -> symtr
     return detector
 
 
-def counting(client: symtrail.Client, name: str) -> None:
+def listed(detector: symtrail.Detector) -> int:
+    return sum(map(len, detector.pairs()))
+
+
+def counting(client: symtrail.Client, name: str) -> Figure:
     workload = WORKLOADS[name](length=200)
     episodes, millions = list(workload.episodes()), workload.lengths.sum() / 1e6
-    ours, detector = best_of(3, lambda: filled(client, workload, episodes))
     numbered = list(peers.numbered(workload).episodes())
-    peer, counted = best_of(3, lambda: peers.count_with_counter(numbered, workload.n_actions))
-    # Asking the detector itself would refresh, and add the pairs' index to its memory.
-    tally = client.backend._detectors[detector.name].keeper.latest.tally
-    assert len(tally.trails) == len(counted)
-    print(
-        f"{name}: counting {millions / ours:.1f}M steps/s, Counter {millions / peer:.1f}M, "
-        f"{peer / ours:.1f}×; {tally.nbytes / len(counted):.0f} bytes for each of "
-        f"{len(counted):,} counts"
+    count = partial(peers.count_with_counter, numbered, workload.n_actions)
+    ours, peer = best_of(
+        9 if name == "grid" else 3, lambda: filled(client, workload, episodes), count
     )
+    # Asking the detector itself would refresh, and add the pairs' index to its memory.
+    tally = client.backend._detectors["benchmark"].keeper.latest.tally
+    assert len(tally.trails) == len(count())
+    detail = (
+        f"{millions / ours:.1f}M steps/s against {millions / peer:.1f}M; "
+        f"{tally.nbytes / len(tally.trails):.0f} bytes for each of {len(tally.trails):,} counts"
+    )
+    return Figure(f"Counting {name}, against `Counter`", peer / ours, detail, least=4)
 
 
 def most_partners(detector: symtrail.Detector) -> int:
@@ -62,39 +59,55 @@ def most_partners(detector: symtrail.Detector) -> int:
     return int(np.bincount(np.concatenate(keys)).max())
 
 
-def joining(client: symtrail.Client, name: str, quick: bool) -> None:
+def joining(client: symtrail.Client, name: str, all_peers: bool) -> Iterator[Figure]:
     workload = WORKLOADS[name]()
     episodes, matrix = list(workload.episodes()), peers.count_matrix(workload)
-    ours, pairs = best_of(
-        3,
-        lambda detector: sum(map(len, detector.pairs())),
-        lambda: [filled(client, workload, episodes)],
-    )
-    print(f"{name}: join {ours:.3f} s for {pairs:,} pairs of {matrix.shape[0]:,} keys")
-    rivals = {}
-    if name != "zipf":  # its prefix filter is of no use there, and it takes minutes
-        rivals["SciPy"] = lambda: peers.join_with_scipy(matrix)
+    ours, pairs = min(cpu_time(listed, filled(client, workload, episodes)) for _ in range(3))
+    rivals = {"SciPy": partial(peers.join_with_scipy, matrix)}
     if name == "grid":  # elsewhere it takes minutes
-        table = peers.duckdb_table(matrix)
-        rivals["DuckDB"] = lambda: peers.join_with_duckdb(table)
-    if name == "grid" or not quick:
+        rivals["DuckDB"] = partial(peers.join_with_duckdb, peers.duckdb_table(matrix))
+    if name == "grid" or all_peers:
         most = most_partners(client.detector("benchmark"))
-        rivals["sparse_dot_topn"] = lambda: peers.join_with_sparse_dot_topn(matrix, most)
+        rivals["sparse_dot_topn"] = partial(peers.join_with_sparse_dot_topn, matrix, most)
     for rival, join in rivals.items():
-        seconds, found = best_of(3 if name == "grid" else 1, join)
+        seconds, found = min(cpu_time(join) for _ in range(3 if name == "grid" else 1))
         assert abs(found - pairs) <= 1e-3 * pairs * (rival == "sparse_dot_topn"), (rival, found)
-        print(f"{name}:   {rival} {seconds:.3f} s, {seconds / ours:.1f}×")
+        detail = (
+            f"{ours:.3g} s against {seconds:.3g} s; {pairs:,} pairs of {matrix.shape[0]:,} keys"
+        )
+        least = 3 if rival == "SciPy" else 0
+        yield Figure(f"The join of {name}, against {rival}", seconds / ours, detail, least)
 
 
-@click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
-@click.option("--quick", is_flag=True, help="Leave out peers that take a minute.")
-def main(names: tuple[str, ...], quick: bool) -> None:
+def staying_fresh(client: symtrail.Client) -> Figure:
+    workload = wide(5_000_000 + _REFRESHES * _NEW_STEPS)
+    episodes, few = list(workload.episodes()), _NEW_STEPS // workload.lengths[0]
+    detector, times = filled(client, workload, episodes[: -_REFRESHES * few]), []
+    listed(detector)
+    for first in range(len(episodes) - _REFRESHES * few, len(episodes), few):
+        for episode in episodes[first : first + few]:
+            detector.add_episode(*episode)
+        detector.flush()
+        seconds, pairs = cpu_time(listed, detector)
+        times.append(seconds)
+    full, expected = min(cpu_time(listed, filled(client, workload, episodes)) for _ in range(2))
+    assert pairs == expected
+    detail = (
+        f"the mean of {_REFRESHES} in a row is {np.mean(times) * 1e3:.0f} ms, the median "
+        f"{np.median(times) * 1e3:.0f} ms, and a full join {full * 1e3:.0f} ms"
+    )
+    label = "All pairs of wide after 1,000 new steps, as a share of a full join"
+    return Figure(label, np.mean(times) / full, detail, most=0.05)
+
+
+def figures(all_peers: bool = False) -> Iterator[Figure]:
     with symtrail.connect() as client:
-        for name in names or WORKLOADS:
-            counting(client, name)
-            joining(client, name, quick)
+        for name in WORKLOADS:
+            yield counting(client, name)
+        for name in WORKLOADS:
+            yield from joining(client, name, all_peers)
+        yield staying_fresh(client)
 
 
 if __name__ == "__main__":
-    main()
+    show(figures("--all-peers" in sys.argv))

@@ -1,12 +1,14 @@
 """Other ways to count trails and to join them, each on one core."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cache
 
 import duckdb
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sparse_dot_topn import sp_matmul_topn
 
 from benchmarks.workloads import SETTINGS, Workload
@@ -93,7 +95,10 @@ def join_with_sparse_dot_topn(matrix: sparse.csr_array, most_partners: int) -> i
 
 
 def join_with_scipy(matrix: sparse.csr_array, block: int = 2048) -> int:
-    """Blocks of rows against rows of a near enough total, through their rarest ones alone."""
+    """Blocks of rows against rows of a near enough total, through their rarest ones alone.
+
+    Where that filter would rule out too little, all of the block's pairs are scored.
+    """
     totals, ones = matrix.sum(axis=1), _unary(matrix)
     by_rarity = np.argsort(np.argsort(np.bincount(ones.indices), kind="stable")).astype(np.int32)
     ones = sparse.csr_array((ones.data, by_rarity[ones.indices], ones.indptr), ones.shape)
@@ -107,15 +112,36 @@ def join_with_scipy(matrix: sparse.csr_array, block: int = 2048) -> int:
         return rare
 
     of_smaller, of_larger, found = prefix(THRESHOLD), prefix(THRESHOLD**2), 0
+    meetings = of_smaller @ (of_larger.sum(axis=0) / len(totals))  # with any one row, expected
+    overlaps = cache(lambda: _overlaps(matrix))
     for first in range(0, len(totals), block):
         last = min(first + block, len(totals))
         end = np.searchsorted(totals, totals[last - 1] / THRESHOLD**2 + 1e-6)
-        met = (of_smaller[first:last] @ of_larger[first:end].T).tocoo()
-        if met.nnz > 0.02 * (last - first) * (end - first):  # the filter rules out too little
-            met = (ones[first:last] @ ones[first:end].T).tocoo()
-            x, y, shared = met.row + first, met.col + first, met.data
+        if meetings[first:last].mean() > 0.02:
+            shared = overlaps()(slice(first, last), slice(first, end))
+            near = shared >= 0.999 * THRESHOLD * np.sqrt(totals[first:last, None] * totals[first])
+            x, y = np.nonzero(near)
+            x, y, shared = x + first, y + first, shared[near]
         else:
+            met = (of_smaller[first:last] @ of_larger[first:end].T).tocoo()
             x, y = met.row[met.row < met.col] + first, met.col[met.row < met.col] + first
             shared = matrix[x].minimum(matrix[y]).sum(axis=1)
         found += np.count_nonzero((x < y) & (shared / np.sqrt(totals[x] * totals[y]) >= THRESHOLD))
     return found
+
+
+def _overlaps(matrix: sparse.csr_array) -> Callable[[slice, slice], np.ndarray]:
+    """Sums of minima between two ranges of rows: common trails as dense columns, others as ones."""
+    common = np.bincount(matrix.indices) >= matrix.shape[0] / 8
+    dense, rare = matrix[:, common].toarray().astype(float), _unary(matrix[:, ~common])
+    sums = dense.sum(axis=1)
+
+    def between(some: slice, others: slice) -> np.ndarray:
+        shared = cdist(dense[some], dense[others], "cityblock")
+        shared -= sums[some, None]
+        shared -= sums[others]
+        shared *= -0.5
+        shared += (rare[some] @ rare[others].T).toarray()
+        return shared
+
+    return between
