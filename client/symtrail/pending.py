@@ -28,6 +28,7 @@ class Pending:
     ) -> None:
         layout, space = declaration.layout, declaration.layout.space
         self.lock = threading.RLock()
+        self._potentials: ndarray | None = None
         self._allocate((most_steps + 1, layout.width), layout.dtype)
         # One array, since each argument of a compiled call takes as long as checking 100 steps.
         self._marks = marks = np.zeros(FIRST_PIECE + most_steps, _INT64)
@@ -102,7 +103,7 @@ class Pending:
 
     def clear(self) -> None:
         self._marks[STEPS] = self._marks[PIECES] = 0
-        self._potentials: ndarray | None = None
+        self._potentials = None
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._observations = np.empty(shape, dtype)

@@ -63,6 +63,16 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return numba.void(array, numba.intp), generate
 
 
+@intrinsic(prefer_literal=True)
+def registers(_: Any, count: Any) -> Any:
+    """A pointer to `count` floats on the stack, which can live in registers as no array can."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, ir.DoubleType(), size=count.literal_value)
+
+    return numba.types.CPointer(numba.float64)(count), generate
+
+
 class _ExplainWait(event.Listener):
     explained = False
 

@@ -102,7 +102,7 @@ class Revision:
                     observations[start:stop], actions[start:stop] = self._image(group, g, some)
             moved = (actions != keys[1]) | (observations != keys[0]).any(axis=1)
             columns = numbers, observations, actions, np.ones(count)
-            count -= np.count_nonzero(moved)
+            count -= int(np.count_nonzero(moved))
             parts.append(tuple(column[moved] for column in columns) if count else columns)
             if not count:
                 break

@@ -27,6 +27,9 @@ class Learner:
     `shaped_by` is the group that the layers were built for. It outlasts a retraction of `group`.
     """
 
+    q: QNetwork
+    candidate: Group | None
+
     def __init__(
         self,
         architecture: Architecture,
@@ -160,7 +163,7 @@ class Learner:
 
     def _install(self, q: QNetwork) -> None:
         self.q = self.acting = q.to(self._device).eval()
-        self.candidate: Group | None = None
+        self.candidate = None
         self._target = copy.deepcopy(self.q).requires_grad_(False)
         self._parameters = list(self.q.parameters())
         rate, decay = self._settings.learning_rate, self._settings.weight_decay

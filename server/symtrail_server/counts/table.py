@@ -1,6 +1,7 @@
 """The one hash table: it numbers distinct rows of 64-bit words in order of arrival."""
 
 import secrets
+from typing import Any
 
 import numpy as np
 
@@ -172,7 +173,7 @@ def _number(
             place = hashed & mask
             while True:
                 held = np.uint64(slots[place])
-                number = np.int64(held & mask) - 1
+                number: Any = np.int64(held & mask) - 1
                 if not held:
                     break
                 if (

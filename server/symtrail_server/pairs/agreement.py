@@ -20,6 +20,7 @@ MARGIN = 1.8
 FEW_PAIRS, MARGIN_WHILE_FEW = 50, 5.0
 # Guesses at the untried actions may part two keys in this many replicates at most.
 _PARTINGS = 4
+_MEDIAN_ROWS = 20_000  # plenty to estimate a median from
 
 
 class Agreement(NamedTuple):
@@ -73,5 +74,7 @@ def reach(agreement: Agreement) -> np.ndarray:
 
 def doubts(table: np.ndarray) -> np.ndarray:
     """Each key's likely error, less what a replicate does to all keys alike."""
-    moves = table[:, NOISE:] - np.median(table[:, NOISE:], axis=0)
-    return np.maximum(np.sqrt((moves**2).sum(axis=1) / REPLICATES), table[:, OWN_ERROR])
+    some = table[:: len(table) // _MEDIAN_ROWS + 1, NOISE:]
+    moves = table[:, NOISE:] - np.median(some, axis=0)
+    squares = np.einsum("kr,kr->k", moves, moves)
+    return np.maximum(np.sqrt(squares / REPLICATES), table[:, OWN_ERROR])

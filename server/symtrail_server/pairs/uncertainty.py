@@ -19,7 +19,7 @@ from symtrail_server.pairs.agreement import (
     Agreement,
     doubts,
 )
-from symtrail_server.pairs.model import Estimate, solve
+from symtrail_server.pairs.model import Estimate, Model, expected, restricted, solve
 from symtrail_server.pairs.untried import plausible_values
 
 TOLERANCE = 0.03
@@ -35,31 +35,31 @@ _UNSEEN_OUTCOMES = 0.75
 def agreement_of(task: Estimate, n_actions: int) -> Agreement:
     """Values in the order of `task.keys`."""
     floors = np.where(np.diff(task.model.state_starts) > 0, -np.inf, 0.0)[:, None]
-    values = np.zeros_like(floors)
-    settling = max(1 - task.gamma, 1e-4)  # a sweep's change, as a share of the error that is left
+    rewards, settling = task.rewards[:, None], max(1 - task.gamma, 1e-4)
     resolution = 1e-7 * np.abs(task.rewards).max()
-    plain = solve(task, task.rewards[:, None], floors, values, np.inf, resolution * settling)
-    q, span = plain[:, 0], np.ptp(plain)
+    # A sweep's change is the share `settling` of the error that is left.
+    precision, zeros = resolution * settling, np.zeros_like(floors)
+    values = solve(task.model, task.gamma, rewards, floors, zeros, np.inf, precision)
+    q = (rewards + expected(task.model, values))[:, 0]
+    span = np.ptp(q)
     table = np.zeros((len(q), UNTRIED + REPLICATES), np.float32)
     if span <= 100 * resolution:
         return Agreement(table, 0.0, 0.0)
 
-    def moves(shifts: np.ndarray, lowest: np.ndarray) -> np.ndarray:
-        """How far Q moves with other rewards, and other floors under V."""
-        rewards, guesses = task.rewards[:, None] + shifts, values.repeat(REPLICATES, axis=1)
+    def moves(model: Model, paid: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+        """How far γV(s′) moves with other rewards, and other floors under V."""
         ceiling = max(q.max(), 0) + span  # at γ = 1, noise on a cycle would add up without end
-        varied = solve(task, rewards, lowest, guesses, ceiling, _RESOLUTION * span)
-        return (varied - plain) / span
+        varied = solve(model, task.gamma, paid, lowest, values, ceiling, _RESOLUTION * span)
+        return expected(task.model, (varied - values) / span)
 
     random, shape = np.random.default_rng(0), (len(q), REPLICATES)
     guessed = plausible_values(task, q, values[:, 0], n_actions, random)
-    table[:, UNTRIED:] = moves(np.zeros(shape), guessed)
+    table[:, UNTRIED:] = moves(task.model, rewards, guessed)
     guesswork = np.abs(table[:, UNTRIED:]).mean(axis=1) > _GUESSWORK
     own_errors, scatter = _standard_errors(task, q, values[:, 0], guesswork)
     noise = own_errors[:, None] * random.standard_normal(shape)
-    shifts = _along_greedy_paths(task, q, noise)
-    downstream = moves(shifts, floors.repeat(REPLICATES, axis=1)) - shifts / span
-    table[:, NOISE:UNTRIED] = downstream + noise / span
+    table[:, NOISE:UNTRIED] = moves(*_along_greedy_paths(task, q, noise), floors)
+    table[:, NOISE:UNTRIED] += noise / span
     table[:, VALUE] = (q - np.median(q)) / span
     table[:, OWN_ERROR] = np.where(guesswork, GUESSWORK, own_errors / span)
 
@@ -76,8 +76,14 @@ def agreement_of(task: Estimate, n_actions: int) -> Agreement:
 
 def _by_state(task: Estimate, combine: np.ufunc, of_keys: np.ndarray) -> np.ndarray:
     """For each key, the combination of its state's entries."""
-    _, firsts, sizes = np.unique(task.states, return_index=True, return_counts=True)
-    return combine.reduceat(of_keys, firsts).repeat(sizes, axis=0)
+    firsts = _first_keys(task)
+    return combine.reduceat(of_keys, firsts).repeat(np.diff(firsts, append=len(of_keys)))
+
+
+def _first_keys(task: Estimate) -> np.ndarray:
+    """Of each state that has any."""
+    starts = task.model.state_starts
+    return starts[:-1][np.diff(starts) > 0]
 
 
 def _action_gaps(task: Estimate, q: np.ndarray) -> np.ndarray:
@@ -86,8 +92,10 @@ def _action_gaps(task: Estimate, q: np.ndarray) -> np.ndarray:
     return np.where(_by_state(task, np.add, np.ones(len(q))) > 1, gaps, np.inf)
 
 
-def _along_greedy_paths(task: Estimate, q: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Shifts of the rewards that bar all but the greedy actions, and give those a state's noise.
+def _along_greedy_paths(
+    task: Estimate, q: np.ndarray, noise: np.ndarray
+) -> tuple[Model, np.ndarray]:
+    """The task with its greedy actions alone, and their rewards with each state's noise.
 
     Free to choose, a replicate would circle for ever wherever noise made a loop pay, which no real
     sampling error can do. So another action that looks better in a replicate pays only once.
@@ -95,8 +103,8 @@ def _along_greedy_paths(task: Estimate, q: np.ndarray, noise: np.ndarray) -> np.
     numbers = np.arange(len(q))
     best = np.where(q == _by_state(task, np.maximum, q), numbers, -1)
     greedy = numbers == _by_state(task, np.maximum, best)
-    gained = _by_state(task, np.maximum, q[:, None] + noise) - q[:, None]
-    return np.where(greedy[:, None], gained, -np.ptp(q))
+    highest = np.maximum.reduceat(q[:, None] + noise, _first_keys(task))
+    return restricted(task.model, greedy), highest + (task.rewards - q)[greedy, None]
 
 
 def _standard_errors(
