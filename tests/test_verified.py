@@ -173,3 +173,10 @@ def test_actions_closer_than_the_noise_get_no_partners(embedded):
     detector.add_episodes(states.repeat(2), actions, rewards, np.ones(200_000), True)
     assert listed(detector) == {}
     assert "less than the task's noise" in detector.info().pairs_note
+
+
+def test_a_fixed_policy_shows_nothing_of_what_other_actions_are_worth(embedded):
+    """Two corridors look alike, but nobody has tried the doors along them."""
+    detector = embedded.detector("corridors", Discrete(20), Discrete(2))
+    add_twice(detector, *((np.arange(10) + at, [0] * 9, [-1.0] * 9, True) for at in (0, 10)))
+    assert listed(detector).keys() <= {frozenset({(8, 0), (18, 0)})}

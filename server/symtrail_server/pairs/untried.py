@@ -25,7 +25,7 @@ def plausible_values(
     # Where some actions were tried, the others gain what they gain in well-tried states.
     partial = np.flatnonzero((tried > 0) & (tried < n_actions))
     if len(partial):
-        gains = _gains(task, values[task.states] - q, partial, n_actions, random)
+        gains = _gains(task, q, values, partial, n_actions, random)
         gains *= 1 + (_LONGEST_DETOUR - 1) * random.random(gains.shape) ** 2
         raised = np.minimum(values[partial, None] + gains, high)
         floors[partial] = np.where(gains > 0, raised, -np.inf)
@@ -54,7 +54,8 @@ def plausible_values(
 
 def _gains(
     task: Estimate,
-    regrets: np.ndarray,
+    q: np.ndarray,
+    values: np.ndarray,
     states: np.ndarray,
     n_actions: int,
     random: np.random.Generator,
@@ -66,9 +67,11 @@ def _gains(
     tried = np.diff(task.model.state_starts)
     well_tried = np.flatnonzero(tried >= np.quantile(tried[tried > 0], 0.75, method="higher"))
     donors = random.permutation(well_tried)[: min(_DONOR_STATES, _DONOR_ENTRIES // n_actions)]
+    if tried[donors].max() == 1:  # as under a fixed policy: nothing shows what a choice is worth
+        return random.uniform(0, np.ptp(q), (len(states), REPLICATES))
     donor_of = np.full(len(tried), -1)
     donor_of[donors] = np.arange(len(donors))
-    given = donor_of[task.states] >= 0
+    given, regrets = donor_of[task.states] >= 0, values[task.states] - q
     by_donor = np.full((len(donors), n_actions), regrets[given].max())
     by_donor[donor_of[task.states[given]], task.actions[given]] = regrets[given]
 
