@@ -261,6 +261,9 @@ class Detector:
         revision = replace(self._revision, number=number, **fields)
         if self._eager:
             _ = revision.note
+            pairs, last = revision.served.pairs, self._revision.served.pairs
+            if pairs and last and pairs is not last:
+                pairs.anticipate(last)
         self._revision, self._refreshed_at = revision, time.monotonic()
 
     def _keep_listed(self, label: str, revision: Revision) -> None:

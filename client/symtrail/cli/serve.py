@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from symtrail_server.server import Server
 
 _WAKE_SECONDS = 0.05
+_SWITCH_SECONDS = 0.0005  # by default a read may wait 5 ms for a refresh to release the GIL
 # Loading numba makes many objects that live for good. Scanning them took a sixth of a start.
 _STARTING_GC_THRESHOLD = 500_000
 
@@ -81,6 +82,7 @@ def serve(**given: Any) -> None:
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
+    sys.setswitchinterval(_SWITCH_SECONDS)
     usual = gc.get_threshold()
     gc.set_threshold(_STARTING_GC_THRESHOLD)
     with _server(given) as server:

@@ -45,6 +45,11 @@ class Held:
     def nbytes(self) -> int:
         return 48 * len(self.matches.scores)  # half of it for `_by_row`
 
+    @property
+    def asked(self) -> np.ndarray:
+        """The rows whose nearest partners have been found: all at once, or none."""
+        return np.arange(self._n_rows * ("_by_row" in vars(self)))
+
     def page(self, cursor: Cursor, size: int) -> tuple[Matches, Cursor | None]:
         firsts, seconds, _ = self.matches
         low, high = np.searchsorted(firsts, [cursor[0], cursor[0] + 1])

@@ -74,6 +74,11 @@ class PairSet:
         spans = self._source.nearest(rows, max(limit, NEAREST))
         return Matches(*_take_turns(*spans, self.keys, rows, limit, turn))
 
+    def anticipate(self, last: "PairSet") -> None:
+        """Finds the partners that `last` was asked for, so that its readers need not wait."""
+        if len(keys := last.keys[last._source.asked]):
+            self._source.nearest(self._row_of.take(keys + 1, mode="clip"), NEAREST)
+
     def _as_keys(self, rows: Matches) -> Matches:
         return Matches(self.keys.take(rows.firsts), self.keys.take(rows.seconds), rows.scores)
 

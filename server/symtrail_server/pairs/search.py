@@ -39,6 +39,11 @@ class Search:
         )
         return index.nbytes + agreement.table.nbytes + sum(nearest)
 
+    @property
+    def asked(self) -> np.ndarray:
+        """The rows whose nearest partners have been found."""
+        return np.flatnonzero(self._counts[:-1] >= 0)
+
     def page(self, cursor: Cursor, size: int) -> tuple[Matches, Cursor | None]:
         first, low = cursor
         rows = np.arange(first, len(self._lows))
