@@ -30,27 +30,28 @@ class Model:
         self._centre, self._n_actions = places.mean(axis=0), n_actions
         self._scale = places.std(axis=0) + 1e-30
         self._terms, self._own_terms = _choose_terms(places.shape[1], n_actions, len(places))
-        design = self._design(self._powers(places), actions)
+        design = self._design(places, actions)
         step = max(len(design) // max(_MAX_FITTED_STEPS, _STEPS_PER_TERM * design.shape[1]), 1)
         fitted, wanted = design[::step], outcomes[::step]
-        weights = np.ones(len(fitted))
-        for _ in range(_REWEIGHTINGS + 1):
-            weighted = fitted * weights[:, None]
-            gram = weighted.T @ weighted
+        plain, weights = fitted.T @ fitted, np.ones(len(fitted))
+        for remaining in range(_REWEIGHTINGS, -1, -1):
+            # Few steps lose weight, so taking theirs away is quicker than summing all anew.
+            lost = fitted[weights < 1] * np.sqrt(1 - weights[weights < 1, None])
+            gram = plain - lost.T @ lost
             gram[np.diag_indices_from(gram)] += _RIDGE * (gram.diagonal() + len(fitted))
-            inverse = np.linalg.inv(gram)
-            self._weights = inverse @ (weighted.T @ (wanted * weights[:, None]))
-            misses = abs(wanted - fitted @ self._weights)
-            # Collisions and the like would spoil the fit of all ordinary steps.
-            size = (misses / (np.quantile(misses, 0.8, axis=0) + resolution)).max(axis=1)
-            weights = 1 / np.maximum(size / 4, 1)
+            self._weights = np.linalg.solve(gram, fitted.T @ (wanted * weights[:, None]))
+            if remaining:
+                # Collisions and the like would spoil the fit of all ordinary steps.
+                misses = np.ascontiguousarray(abs(wanted - fitted @ self._weights).T)
+                usual = np.sort(misses)[:, round(0.8 * (len(fitted) - 1))] + resolution
+                weights = 1 / np.maximum((misses / usual[:, None]).max(axis=0) / 4, 1) ** 2
         self.residuals = outcomes - design @ self._weights
-        leverage = np.einsum("st,st->s", weighted @ inverse, weighted)
+        leverage = weights * np.einsum("ts,ts->s", np.linalg.inv(gram) @ fitted.T, fitted.T)
         self.errors = abs(self.residuals)
         self.errors[::step] /= np.maximum(1 - leverage, 0.02)[:, None]
 
     def predict(self, places: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return self._design(self._powers(places), actions) @ self._weights
+        return self._design(places, actions) @ self._weights
 
     def predict_each_action(self, places: np.ndarray) -> np.ndarray:
         """(actions, steps, outcomes)."""
@@ -59,15 +60,22 @@ class Model:
         own = own.reshape(self._n_actions, self._own_terms, -1)
         return powers @ shared + powers[:, : self._own_terms] @ own
 
-    def _powers(self, places: np.ndarray) -> np.ndarray:
+    def _powers(self, places: np.ndarray, room: int = 0) -> np.ndarray:
+        """A column for each term, and `room` more of zeros."""
         padded = np.vstack([np.ones(len(places)), ((places - self._centre) / self._scale).T])
+        powers = np.zeros((len(self._terms) + room, len(places)))
         first, second, third = self._terms.T
-        return (padded[first] * padded[second] * padded[third]).T
+        products = np.take(padded, first, axis=0, out=powers[: len(first)], mode="clip")
+        products *= padded[second]
+        products *= padded[third]
+        return powers.T
 
-    def _design(self, powers: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        own = np.zeros((len(powers), self._n_actions, self._own_terms))
-        own[np.arange(len(powers)), actions] = powers[:, : self._own_terms]
-        return np.hstack([powers, own.reshape(len(powers), self._n_actions * self._own_terms)])
+    def _design(self, places: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        rows = self._powers(places, self._n_actions * self._own_terms).T
+        own = rows[len(self._terms) :].reshape(self._n_actions, self._own_terms, len(places))
+        taken = actions == np.arange(self._n_actions)[:, None, None]
+        np.multiply(rows[: self._own_terms], taken, out=own)
+        return rows.T
 
 
 def _choose_terms(width: int, n_actions: int, steps: int) -> tuple[np.ndarray, int]:

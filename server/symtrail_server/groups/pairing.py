@@ -4,6 +4,8 @@ Two are paired only if each is the other's nearest. So only regions that hold bo
 however lopsided the policy.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -11,6 +13,8 @@ from symtrail_server.groups.transitions import Transitions
 
 _APPROXIMATION = 0.5  # a neighbour may be this much further than the nearest, for speed
 _ACTION_DISTANCE = 1e3
+# Splitting at midpoints parts the actions first, which halves the time of a query.
+_tree_of = partial(KDTree, leafsize=32, balanced_tree=False)
 
 
 class Pairing:
@@ -20,7 +24,7 @@ class Pairing:
         self._data, self._steps = data, steps
         self._points = self._located(data.coordinates, np.arange(data.frame.n_actions))
         self._reach = 1.2 * np.sqrt(max(data.varies.sum(), 1))
-        self._tree = KDTree(self._points)
+        self._tree = _tree_of(self._points)
 
     def pair_off(self, coordinates: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
         """Real steps, the steps whose images go with them, and the pairs' midpoints."""
@@ -29,7 +33,7 @@ class Pairing:
             images, eps=_APPROXIMATION, distance_upper_bound=self._reach
         )
         wanted = np.unique(nearest[np.isfinite(distance)])
-        back = KDTree(images).query(self._points[wanted], eps=_APPROXIMATION)[1]
+        back = _tree_of(images).query(self._points[wanted], eps=_APPROXIMATION)[1]
         mutual = nearest[back] == wanted
         real, mapped = self._steps[wanted[mutual]], self._steps[back[mutual]]
         places = (data.coordinates[data.source[real]] + coordinates[data.source[mapped]]) / 2
@@ -43,7 +47,7 @@ class Pairing:
 
     def older_neighbours(self, newer: np.ndarray, older: np.ndarray) -> tuple[np.ndarray, ...]:
         """Those of the `newer` steps that lie close to an `older` one, and those older steps."""
-        distance, nearest = KDTree(self._points[older]).query(
+        distance, nearest = _tree_of(self._points[older]).query(
             self._points[newer], eps=_APPROXIMATION, distance_upper_bound=self._reach / 4
         )
         close = np.isfinite(distance)

@@ -5,6 +5,7 @@ predicted. It is never trusted where no real step lies.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -55,7 +56,6 @@ class RegressionTests:
         self._residuals = np.where(self._smooth, self._model.residuals, self._outcomes)
         self._floor = np.median(self._model.errors, axis=0) + resolution
         self._pairing = Pairing(data, self._steps)
-        self._probes = np.random.default_rng(0).permutation(data.fair)[:_PROBES]
         self._noisy, self._erratic = self._find_noise()
         self._events = EventTests(data)
         still = (abs(self._outcomes[:, :-2]) <= resolution[:-2]).mean(axis=0) >= 1 - _RARELY
@@ -64,16 +64,12 @@ class RegressionTests:
 
     def action_costs(self, state_map: StateMap) -> np.ndarray | None:
         """[a, b]: how badly action b explains the images of steps by a."""
-        data, probes = self.data, self._probes
-        source, target = (
-            data.frame.coordinates(state_map(data.states[ids[probes]]))
-            for ids in (data.source, data.target)
-        )
-        outcomes = np.hstack([target - source, self._outcomes[probes, -2:]])
+        data, (states, paid, by_action) = self.data, self._probes
+        moved = data.frame.coordinates(state_map(states))
+        source, target = moved[: len(paid)], moved[len(paid) :]
+        outcomes = np.concatenate([target - source, paid], axis=1)
         misses = self._model.predict_each_action(source[:, data.varies]) - outcomes
-        costs = np.log1p((misses / self._floor)[..., self._smooth] ** 2).sum(axis=2)
-        by_action = np.eye(data.frame.n_actions)[self._actions[probes]].T
-        return by_action @ costs.T / len(probes)
+        return by_action @ (np.log1p((misses / self._floor) ** 2) @ self._smooth).T
 
     def hopeless_cost(self, identity_cost: float) -> float:
         """The total of `action_costs` beyond which a map is not worth a trial."""
@@ -117,6 +113,15 @@ class RegressionTests:
         model, errors = self._fitted(older), np.zeros(self._outcomes.shape)
         errors[older] = model.errors
         return self._surprise(model, errors, new, old, 2 * _SURPRISE)
+
+    @cached_property
+    def _probes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of a few steps: sources then targets, rewards and endings, and a mean for each action."""
+        data = self.data
+        steps = np.random.default_rng(0).permutation(data.fair)[:_PROBES]
+        states = data.states[np.append(data.source[steps], data.target[steps])]
+        by_action = np.eye(data.frame.n_actions)[self._actions[steps]].T / len(steps)
+        return states, self._outcomes[steps, -2:], by_action
 
     def _surprise(
         self, model: Model, errors: np.ndarray, new: np.ndarray, old: np.ndarray, bar: float

@@ -33,6 +33,7 @@ class Scan:
         self._slots = (witness, ranks_within(witness, order))
         ages = np.minimum(data.ages[real], data.ages[mapped])
         regions = _regions(places[:, data.varies], data.actions[real], ages)
+        self._plain = regions.min(axis=0) >= 0  # not a contrast
         self._regions = self._by_witness(regions).transpose(0, 2, 1)
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
@@ -48,10 +49,10 @@ class Scan:
 
     def excess(self, flags: np.ndarray, rate: float) -> np.ndarray:
         """Per column, the largest z score by which a region's share of `flags` exceeds `rate`."""
-        plain = self._regions[:, (self._regions >= 0).all(axis=(0, 2))]
-        sizes = plain.sum(axis=2, keepdims=True)
+        sums = self._sums(np.column_stack([np.ones(len(flags), bool), flags]))[:, self._plain]
+        sizes = sums[..., :1]
         total = sizes.sum(axis=0) + 1e-12
-        share = (plain @ self._by_witness(flags)).sum(axis=0) / total
+        share = sums[..., 1:].sum(axis=0) / total
         return excess_score(share, rate, total**2 / ((sizes**2).sum(axis=0) + 1e-12))
 
     def objection(self, scores: np.ndarray, problem: str, tested: int | None = None) -> Objection:

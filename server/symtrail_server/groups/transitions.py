@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
@@ -57,8 +58,9 @@ class Transitions:
         for part, start, stop in zip(parts, starts, starts[1:], strict=False):
             within = (start <= chosen) & (chosen < stop)
             rows[within] = part["rows"][chosen[within] - start]
-        self._ids: dict[bytes, int] = {}
-        ids = np.array([self._ids.setdefault(key, len(self._ids)) for key in _keys(rows)])
+        keys = _keys(rows)
+        self._ids = dict(zip(dict.fromkeys(keys), count()))
+        ids = np.fromiter(map(self._ids.__getitem__, keys), np.int64, len(keys))
         self.source, self.target = ids[0::2], ids[1::2]
         layout = frame.layout
         self.states = np.frombuffer(b"".join(self._ids), layout.dtype).reshape(-1, layout.width)
