@@ -46,6 +46,26 @@ def test_pairs_stay_exact_as_a_few_keys_change(
         assert listed(detector) == oracle.pairs(threshold, min_visits)
 
 
+@pytest.mark.parametrize("threshold", [0.5, 0.8, 0.95])
+def test_pairs_stay_exact_as_well_visited_keys_creep_together(embedded, threshold):
+    """Each step is too small to join a key anew, but in time they make and break pairs."""
+    random, chosen = np.random.default_rng(0), {"rule": "chi", "max_length": 1}
+    detector = embedded.detector("d", Discrete(200), Discrete(1), threshold=threshold, **chosen)
+    oracle, seen = Oracle(**chosen), set()
+    start = [(s, r) for s in range(40) for r in random.choice(3, 60, p=random.dirichlet([1] * 3))]
+    start += [(s, s) for s in range(40, 200)] * 2  # bystanders, so that few of all keys change
+    drifts = [[(s, s % 3) for s in random.integers(12, size=4).tolist()] for _ in range(80)]
+    with mock.patch.object(chi, "_full", wraps=chi._full) as full:
+        for steps in [start, *drifts]:
+            for state, reward in steps:
+                for target in (detector, oracle):
+                    target.add_episode([state, 0], [0], [reward])
+            expected = oracle.pairs(threshold, detector.settings.min_visits)
+            assert listed(detector) == expected
+            seen.add(frozenset(expected))
+    assert len(seen) > 10 > full.call_count
+
+
 @pytest.mark.parametrize("max_length", [2, 5, 11])
 def test_counts_stay_exact_as_ever_more_rewards_turn_up(durable, max_length):
     random, chosen = np.random.default_rng(0), {"rule": "chi", "max_length": max_length}

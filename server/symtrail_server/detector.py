@@ -209,23 +209,20 @@ class Detector:
     def _numbers(self, keys: Keys) -> np.ndarray:
         return self._tally.keys.find(keys[0], keys[1] - self.declaration.action_start)
 
-    def _find_pairs(self, declaration: Declaration, afresh: bool = False) -> dict[str, Any]:
+    def _find_pairs(self, declaration: Declaration) -> dict[str, Any]:
         """The fields of a revision that describe pairs."""
-        last = None if afresh else self._revision.served
         with self.keeper.changing() as ledger:
-            finish = rules.prepare(declaration, ledger.tally, last)
+            finish = rules.prepare(declaration, ledger.tally, self._revision.served)
             keys = ledger.tally.keys
             steps, observations = ledger.tally.steps, keys.observations
             states, actions = keys.parts(slice(None))
         self.keeper.nbytes = ledger.nbytes
-        if (served := finish()) is None:
-            return self._find_pairs(declaration, afresh=True)
         return {
             "observations": observations,
             "states": states,
             "actions": actions + declaration.action_start,
             "steps": steps,
-            "served": served,
+            "served": finish(),
             "serves_images": declaration.settings.rule != "chi",
         }
 

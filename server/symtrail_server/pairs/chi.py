@@ -1,140 +1,140 @@
-"""The paper's rule. After a few new steps, only the keys that they changed are joined anew.
+"""The paper's rule, kept exact at little cost while only a few steps arrive between refreshes.
 
-The index is a stack of layers. The first holds all keys as they once were, and each further one
-the keys that have changed since. A row whose total is no longer its key's is out of date, and is
-ignored. Small layers are merged as they pile up, so there are few.
+The join also finds the pairs that fall a little short of the threshold. A new trail adds at most 1
+to an overlap, so no other pair can pass until one of its keys has grown by a certain share. Only
+such keys are joined anew, and only near pairs that may now pass are scored anew.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from symtrail_server.counts.table import RowTable
-from symtrail_server.counts.trails import TrailCounts, TrailRows
+from symtrail_server.counts.tally import Tally
+from symtrail_server.counts.trails import TrailRows
 from symtrail_server.pairs import pair_set
 from symtrail_server.pairs.agreement import NO_AGREEMENT
-from symtrail_server.pairs.index import Index, build_index, with_guests
-from symtrail_server.pairs.join import SLACK, collect, new_scratch
+from symtrail_server.pairs.index import Index, build_index
+from symtrail_server.pairs.join import SLACK
+from symtrail_server.pairs.layers import Layer, Stack, by_total, padded, windows
 from symtrail_server.pairs.matches import Matches
 from symtrail_server.pairs.pair_set import PairSet
 from symtrail_server.pairs.search import Search
 
-# Beyond these shares of all keys, changed at once or merged into one layer, a full join is cheaper.
-_MOST_CHANGED, _MOST_MERGED = 0.2, 0.6
+_NEAR = 0.92  # of the threshold
+_MOST_CHANGED = 0.2  # of all keys; beyond that a full join is cheaper
 
 
-@dataclass(frozen=True, eq=False)
-class _Layer:
-    keys: np.ndarray
-    index: Index
-    trail_numbers: RowTable | None
-    """A small layer numbers its trails anew, or its arrays would be as long as the first one's."""
+class _Near(NamedTuple):
+    """Pairs of key numbers, with their overlap and the sum of their totals when last scored."""
+
+    firsts: np.ndarray
+    seconds: np.ndarray
+    overlaps: np.ndarray
+    sums: np.ndarray
 
     @classmethod
-    def small(
-        cls, keys: np.ndarray, rows: TrailRows, totals: np.ndarray, threshold: float
-    ) -> "_Layer":
-        numbers = RowTable(1)
-        trails = numbers.number_words(rows.trails.astype(np.int64)).astype(np.int32)
-        own = rows._replace(trails=trails, n_trails=numbers.size)
-        return cls(keys, build_index(own, totals[keys], threshold), numbers)
+    def of(cls, pairs: Matches, totals: np.ndarray) -> "_Near":
+        ours, theirs = totals[pairs.firsts], totals[pairs.seconds]
+        return cls(*pairs[:2], np.rint(pairs.scores * np.sqrt(ours * theirs)), ours + theirs)
 
-    def partners(self, keys: np.ndarray, rows: TrailRows, totals: np.ndarray) -> Matches | None:
-        """The pairs of `keys` with this layer's current rows, unless they are too many to hold."""
-        if self.trail_numbers:
-            trails = self.trail_numbers.number_words(rows.trails.astype(np.int64), add=False)
-            rows = rows._replace(trails=trails)
-        size, index = len(self.keys), with_guests(self.index, rows, totals[keys])
-        index.roots[:size][self.index.masses != totals[self.keys]] = np.inf  # out of date
-        ranges = size + np.arange(len(keys)), *_windows(self.index, totals[keys])
-        joined = index, NO_AGREEMENT, new_scratch(size)
-        guests, others, scores, finished = collect(*joined, *ranges, 2 * pair_set.POOL_SIZE)
-        found = Matches(keys[guests - size], self.keys[others], scores)
-        return found if finished == len(keys) else None
+    def bounds(self, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The most that each pair's chi can be now, and how many trails its keys have gained."""
+        ours, theirs = totals[self.firsts], totals[self.seconds]
+        gained = ours + theirs - self.sums
+        return (self.overlaps + gained) / np.sqrt(ours * theirs), gained
 
 
-@dataclass(frozen=True, eq=False)
-class ChiJoin:
-    totals: np.ndarray
-    """Of each key number; 0 for a key that is in no pair for lack of visits."""
-    layers: tuple[_Layer, ...]
+class ChiJoin(NamedTuple):
     pairs: PairSet
-
-    @property
-    def index(self) -> Index:
-        """That of all keys, as they were at the last full join."""
-        return self.layers[0].index
+    threshold: float
+    base: Index
+    """All keys, as they were at the last full join."""
+    kept: tuple[Stack, _Near, np.ndarray] | None = None
+    """What the next refresh goes on from, totals last; None where near pairs are too many."""
+    crowded_until: float = 0
+    """The sum of totals up to which near pairs are taken to be too many still."""
 
     @property
     def nbytes(self) -> int:
-        return sum(layer.index.nbytes for layer in self.layers)
+        """Beyond that of `pairs`."""
+        if not self.kept:
+            return self.base.nbytes * self.pairs.is_held
+        stack, near, totals = self.kept
+        indexes = sum(layer.index.nbytes for layer in stack.layers)
+        return indexes + 2 * totals.nbytes + sum(column.nbytes for column in near)
 
 
 def prepare(
-    counts: TrailCounts, totals: np.ndarray, threshold: float, last: ChiJoin | None
-) -> Callable[[], ChiJoin | None]:
-    """Copies what it needs of `counts`. The result is None if only a full join will do."""
-    keys = _by_total(np.flatnonzero(totals), totals)
-    if last and last.index.threshold == threshold:
-        before = np.append(last.totals, np.zeros(len(totals) - len(last.totals)))
-        changed = _by_total(np.flatnonzero(totals != before), totals)
-        layers, merged = list(last.layers), changed
-        while len(layers) > 1 and len(layers[-1].keys) <= len(merged) * 1.5:
-            merged = np.union1d(merged, layers.pop().keys)
-        few = len(changed) <= _MOST_CHANGED * len(keys) and len(merged) <= _MOST_MERGED * len(keys)
-        if few and totals[merged].all():  # a higher min_visits takes keys away
-            rows, merged = counts.rows(changed), _by_total(merged, totals)
-            top = rows if len(merged) == len(changed) else counts.rows(merged)
-            new = partial(_Layer.small, merged, top, totals, threshold)
-            return partial(_updated, last.pairs, layers, new, keys, changed, rows, totals)
-    return partial(_full, keys, counts.rows(keys), totals, threshold)
+    tally: Tally, totals: np.ndarray, threshold: float, last: ChiJoin | None
+) -> Callable[[], ChiJoin]:
+    """Reads what it needs of `tally`. A total of 0 keeps a key out of all pairs."""
+    keys = by_total(np.flatnonzero(totals), totals)
+    last = last if last and last.threshold == threshold else None
+    if last and last.kept and (kept := _updated(*last.kept, tally, totals, threshold)):
+        return partial(_passing, keys, threshold, last.base, kept)
+    crowded_until = last.crowded_until if last else 0
+    return partial(_full, keys, tally.trails.rows(keys), totals, threshold, crowded_until)
 
 
-def _full(keys: np.ndarray, rows: TrailRows, totals: np.ndarray, threshold: float) -> ChiJoin:
+def _full(
+    keys: np.ndarray, rows: TrailRows, totals: np.ndarray, threshold: float, crowded_until: float
+) -> ChiJoin:
     index = build_index(rows, totals[keys], threshold)
-    search = Search(index, NO_AGREEMENT, *_windows(index, index.masses))
-    return ChiJoin(totals, (_Layer(keys, index, None),), PairSet(keys, search))
+    if totals.sum() > crowded_until:
+        loose = index._replace(threshold=_NEAR * threshold)
+        found, more = _search(loose).page((0, 0), pair_set.POOL_SIZE)
+        if not more:
+            near = _Near.of(Matches(keys[found.firsts], keys[found.seconds], found.scores), totals)
+            stack = Stack((Layer(keys, loose),), totals)
+            return _passing(keys, threshold, index, (stack, near, totals))
+        crowded_until = 2 * totals.sum()
+    return ChiJoin(PairSet(keys, _search(index)), threshold, index, None, crowded_until)
+
+
+def _search(index: Index) -> Search:
+    return Search(index, NO_AGREEMENT, *windows(index, index.masses))
 
 
 def _updated(
-    last: PairSet,
-    layers: list[_Layer],
-    top: Callable[[], _Layer],
-    keys: np.ndarray,
-    changed: np.ndarray,
-    rows: TrailRows,
+    stack: Stack,
+    near: _Near,
+    before: np.ndarray,
+    tally: Tally,
     totals: np.ndarray,
-) -> ChiJoin | None:
-    if (old := last.everything()) is None:
-        return None
-    is_changed = np.zeros(len(totals), bool)
-    is_changed[changed] = True
-    parts = [old.chosen(~(is_changed[old.firsts] | is_changed[old.seconds]))]
-    layers = [*layers, top()] if len(changed) else layers
-    for layer in layers:
-        if (new := layer.partners(changed, rows, totals)) is None:
+    threshold: float,
+) -> tuple[Stack, _Near, np.ndarray] | None:
+    gains, n_keys = totals - padded(before, len(totals)), np.count_nonzero(totals)
+    if gains.min() < 0 or np.count_nonzero(gains) > _MOST_CHANGED * n_keys:
+        return None  # a total falls when a higher min_visits takes its key away
+    # Taking a share s of each key's trails from a pair at t leaves a chi of t − s(t + 1/t) or more.
+    share = (1 - _NEAR) * threshold / (threshold + 1 / threshold) * SLACK
+    indexed = padded(stack.totals, len(totals))
+    if len(grown := np.flatnonzero(totals - indexed > share * totals)):
+        if not (renewed := stack.renewed(grown, tally.trails, totals, 2 * pair_set.POOL_SIZE)):
             return None
-        # Two changed keys find each other, and each finds itself.
-        parts.append(new.chosen(~is_changed[new.seconds] | (new.firsts < new.seconds)))
-    pairs = Matches(*map(np.concatenate, zip(*parts, strict=True)))
-    if len(pairs.scores) > pair_set.POOL_SIZE:
+        stack, found = renewed
+        is_old = stack.totals == indexed
+        still = is_old[near.firsts] & is_old[near.seconds]
+        columns = zip(near, _Near.of(found, stack.totals), strict=True)
+        near = _Near(*(np.append(old[still], new) for old, new in columns))
+    bounds, gained = near.bounds(totals)
+    due = np.flatnonzero((bounds >= threshold) & (gained > 0))
+    if len(due) > n_keys or len(bounds) > pair_set.POOL_SIZE:
         return None
-    return ChiJoin(totals, tuple(layers), PairSet.holding(keys, pairs))
+    firsts, seconds = near.firsts[due], near.seconds[due]
+    scored = _Near.of(Matches(firsts, seconds, tally.similarity(firsts, seconds).chi), totals)
+    near = near._replace(overlaps=near.overlaps.copy(), sums=near.sums.copy())
+    near.overlaps[due], near.sums[due] = scored.overlaps, scored.sums
+    return stack, near, totals
 
 
-def _by_total(keys: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    bits = len(totals).bit_length()
-    if totals.max() >= 1 << 63 - bits:
-        return keys[np.argsort(totals[keys], kind="stable")]
-    return (
-        np.sort(totals[keys].astype(np.int64) << bits | keys) & (1 << bits) - 1
-    )  # five times faster
-
-
-def _windows(index: Index, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """chi is at most the root of the ratio of the totals, by which the rows are sorted."""
-    ratio = index.threshold**2 * SLACK
-    lows = np.searchsorted(index.masses, totals * ratio)
-    return lows, np.searchsorted(index.masses * ratio, totals, side="right")
+def _passing(
+    keys: np.ndarray, threshold: float, index: Index, kept: tuple[Stack, _Near, np.ndarray]
+) -> ChiJoin:
+    """Every bound that reaches the threshold is exact by now."""
+    _, near, totals = kept
+    scores = near.bounds(totals)[0]
+    pairs = Matches(near.firsts, near.seconds, scores).chosen(scores >= threshold)
+    return ChiJoin(PairSet.holding(keys, pairs), threshold, index, kept)

@@ -43,11 +43,6 @@ class PairSet:
         pool, share = self._pool
         return round(len(pool.scores) / share)
 
-    def everything(self) -> Matches | None:
-        """All pairs, unless they are too many to hold."""
-        pool, share = self._pool
-        return self._as_keys(pool) if share == 1 else None
-
     def page(self, cursor: Cursor, size: int) -> tuple[Matches, Cursor | None]:
         source = self._source
         matches, following = source.page(cursor, size)

@@ -31,26 +31,18 @@ class Served(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        held_apart = self.join.nbytes if self.join and self.join.pairs.is_held else 0
-        return held_apart + (self.pairs.nbytes if self.pairs else 0)
+        return sum(part.nbytes for part in (self.pairs, self.join) if part)
 
 
-def prepare(
-    declaration: Declaration, tally: Tally, last: Served | None
-) -> Callable[[], Served | None]:
-    """Copies what the rule needs. The function returned does the rest, and needs no lock.
-
-    It gives None if it can't go on from `last` after all.
-    """
+def prepare(declaration: Declaration, tally: Tally, last: Served) -> Callable[[], Served]:
+    """Copies what the rule needs. The function returned does the rest, and needs no lock."""
     settings, trails = declaration.settings, tally.trails
     totals = np.where(trails.visits >= settings.min_visits, trails.totals, 0.0)
     keys = np.flatnonzero(totals)
     if len(keys) < 2:
         return partial(_withheld, notes.too_few_keys(declaration, tally.steps, len(tally.keys)))
     if settings.rule == "chi":
-        return partial(
-            _by_chi, chi.prepare(trails, totals, settings.threshold, last and last.join), last
-        )
+        return partial(_by_chi, chi.prepare(tally, totals, settings.threshold, last.join), last)
     counted = tally.transitions.outcomes(), *tally.keys.parts(slice(None)), tally.keys.n_states
     return partial(_verified, declaration, keys, trails.rows(keys), totals[keys], *counted)
 
@@ -59,12 +51,11 @@ def _withheld(note: str) -> Served:
     return Served(None, lambda _: note)
 
 
-def _by_chi(finish: Callable[[], chi.ChiJoin | None], last: Served | None) -> Served | None:
-    if (join := finish()) is None:
-        return None
-    if last and last.join and last.join.index is join.index:
+def _by_chi(finish: Callable[[], chi.ChiJoin], last: Served) -> Served:
+    join = finish()
+    if last.join and last.join.base is join.base:
         return Served(join.pairs, last.explain, join)
-    explain = cache(partial(notes.on_chi, join.index))
+    explain = cache(partial(notes.on_chi, join.base))
     return Served(join.pairs, lambda n_pairs: explain(n_pairs > 0), join)
 
 
