@@ -137,7 +137,7 @@ def close(
     for first, first_offset, first_actions in elements:  # grows as products are found
         for then, then_offset, then_actions in zip(maps, offsets, actions, strict=True):
             product = then @ first if maps.ndim == 3 else first[then]
-            offset = then @ first_offset + then_offset if maps.ndim == 3 else first_offset
+            offset = _shifted(then, then_offset, first_offset) if maps.ndim == 3 else first_offset
             moved_actions = then_actions[first_actions]
             fingerprint = fingerprints(product[None], units)
             index = locate(fingerprint, known)[0]
@@ -190,6 +190,12 @@ def generating_set(table: np.ndarray) -> list[int]:
         while not reached[products := table[generators][:, reached]].all():
             reached[products] = True
     return generators
+
+
+def _shifted(matrix: np.ndarray, offset: np.ndarray, point: np.ndarray) -> np.ndarray:
+    """What cancels becomes exactly 0, since an element on its own shows no scale for rounding."""
+    image = matrix @ point + offset
+    return np.where(abs(image) > 1e-12 * (abs(matrix) @ abs(point) + abs(offset)), image, 0.0)
 
 
 def _require_same_offsets(found: np.ndarray, expected: np.ndarray, sizes: np.ndarray) -> None:

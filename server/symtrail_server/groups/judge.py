@@ -115,7 +115,8 @@ class Judge:
             if self.trial(element).doubted:
                 failures += 1
                 continue
-            added = [g for g in range(1, len(larger)) if not _holds(group, Element.of(larger, g))]
+            held = _patterns(group) if group else []
+            added = [g for g, pattern in enumerate(_patterns(larger)) if g and pattern not in held]
             trials = self.trials(larger, added[-_MAX_PRODUCTS_TESTED:]).values()
             support = sum(trial.support for trial in trials)
             if support >= _LEAST_SUPPORT and not any(trial.doubted for trial in trials):
@@ -155,8 +156,10 @@ class Judge:
         return float(costs[actions, images].sum()), Element(state_map, images)
 
 
-def _holds(group: Group | None, element: Element) -> bool:
-    return group is not None and generated([element]) <= group
+def _patterns(group: Group) -> list[bytes]:
+    """Where each element sends each feature, and with what sign, which no rounding changes."""
+    maps = group.permutations if group.matrices is None else np.sign(group.matrices)
+    return [row.tobytes() for row in np.asarray(maps, np.int32)]
 
 
 def _enlarged(group: Group | None, element: Element, barred: list[Group]) -> Group | None:
