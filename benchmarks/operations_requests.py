@@ -79,6 +79,8 @@ def good_requests() -> list[tuple[str, Message]]:
             ("ListPairs", pb.ListPairsRequest(name=name)),
             ("SamplePairs", pb.SamplePairsRequest(name=name, count=2**31 - 1)),
             ("GetPartners", pb.GetPartnersRequest(name=name, keys=keys[1])),
+            ("ReadPairs", pb.ReadPairsRequest(sample_pairs={"name": name, "count": 2**31 - 1})),
+            ("ReadPairs", pb.ReadPairsRequest(get_partners={"name": name, "keys": keys[0]})),
             ("GetGroup", pb.GetGroupRequest(name=name)),
             ("CheckGroup", pb.CheckGroupRequest(name=name, group=group)),
             ("GetInfo", pb.GetInfoRequest(name=name)),
@@ -160,7 +162,7 @@ def fill(client: symtrail.Client) -> None:
 def send(channel: grpc.Channel, method: str, raw: bytes) -> str:
     path = f"/symtrail.v1.DetectorService/{method}"
     try:
-        if method == "IngestStream":
+        if method in ("IngestStream", "ReadPairs"):
             list(channel.stream_stream(path)(iter([raw]), timeout=30))
         else:
             channel.unary_unary(path)(raw, timeout=30)

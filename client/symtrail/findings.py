@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from symtrail.detector import Detector
+from symtrail.group_file import ARRAY_NAMES
+from symtrail.spaces import map_parts
 
 _EXAMPLES = 10
 
@@ -19,10 +21,7 @@ def findings(detector: Detector) -> dict[str, Any]:
     found["group"] = group and {
         "description": str(group),
         "elements": [group.describe(g) for g in range(len(group))],
-        "matrices": group.matrices,
-        "offsets": group.offsets,
-        "permutations": group.permutations,
-        "action_permutations": group.action_permutations,
+        **{name: getattr(group, name) for name in ARRAY_NAMES},
         "evidence": group.evidence and asdict(group.evidence) | {"summary": str(group.evidence)},
     }
     pairs = detector.sample_pairs(8 * _EXAMPLES, seed=0)
@@ -75,11 +74,7 @@ def _indented(text: str) -> list[str]:
 
 
 def _entry(batch: Any, at: int) -> Any:
-    if isinstance(batch, dict):
-        return {key: _entry(part, at) for key, part in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(_entry(part, at) for part in batch)
-    return batch[at].tolist()
+    return map_parts(lambda part: part[at].tolist(), batch)
 
 
 def _brief(observation: Any) -> str:

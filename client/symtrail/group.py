@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from symtrail import columns, group_algebra, group_file, group_words
 from symtrail.errors import InvalidInputError
 from symtrail.evidence import Check, Evidence, Verdict
 from symtrail.group_algebra import MAX_ORDER
-from symtrail.spaces import Layout, require_discrete
+from symtrail.spaces import Layout, map_parts, require_discrete
 
 __all__ = ["MAX_ORDER", "Check", "Evidence", "Group", "Verdict"]
 
@@ -205,7 +206,7 @@ class Group:
         single = not np.ndim(actions)
         rows = self.layout.flatten([observations] if single else observations)
         images = self.layout.restore(self.map_rows(g, rows))
-        return _first(images) if single else images, moved_actions
+        return map_parts(itemgetter(0), images) if single else images, moved_actions
 
     def _map_array(self, g: int, observations: Any) -> np.ndarray:
         if isinstance(observations, Mapping):
@@ -282,9 +283,3 @@ def _rotation(order: int) -> np.ndarray:
 
 def _is_whole(*arrays: np.ndarray) -> bool:
     return all((array == np.rint(array)).all() for array in arrays)
-
-
-def _first(batch: Any) -> Any:
-    if isinstance(batch, dict):
-        return {key: _first(part) for key, part in batch.items()}
-    return tuple(map(_first, batch)) if isinstance(batch, tuple) else batch[0]

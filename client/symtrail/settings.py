@@ -2,6 +2,7 @@
 
 import math
 import re
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -122,6 +123,11 @@ def checked_name(name: Any) -> str:
             f"name must be 1 to {MAX_NAME_LENGTH} printable characters, not {shown}"
         )
     return name
+
+
+def unique_name(prefix: str) -> str:
+    """A detector name that no other run has, so that runs don't pool by accident."""
+    return f"{prefix[: MAX_NAME_LENGTH - 13]}-{secrets.token_hex(6)}"
 
 
 def checked_settings(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ key, each in C order, in the narrowest type that holds them all.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -154,6 +154,15 @@ class Layout:
             columns.whole(array, field, -_EXACT_IN_FLOAT64, _EXACT_IN_FLOAT64)
         size = leaf.features.stop - leaf.features.start
         return array.astype(leaf.dtype, copy=False).reshape(len(array), size)
+
+
+def map_parts(function: Callable[[np.ndarray], Any], batch: Any) -> Any:
+    """Applies `function` to each array in nested dicts and tuples, and keeps the nesting."""
+    if isinstance(batch, dict):
+        return {key: map_parts(function, part) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(map_parts(function, part) for part in batch)
+    return function(batch)
 
 
 def require_discrete(action_space: spaces.Space) -> spaces.Discrete:

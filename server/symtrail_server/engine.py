@@ -3,7 +3,6 @@
 import os
 import re
 import secrets
-import threading
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -49,7 +48,6 @@ class Engine:
         self._folder = None if data_dir is None else Folder(data_dir)
         make = partial(Detector, eager=background, snapshot_seconds=snapshot_seconds)
         self._detectors = Catalog(self._folder, self._limits.detectors, make)
-        self._ingested_steps, self._totalling = 0, threading.Lock()
         self._chores = _background_chores() if background else []
 
     def open(
@@ -95,8 +93,6 @@ class Engine:
         _require_size(detector, batch.observations, *columns)
         batch = checked_batch(detector.declaration, batch)
         steps = detector.ingest(batch, partial(self._require_room, detector))
-        with self._totalling:
-            self._ingested_steps += steps
         self._look_after(detector)
         return steps
 
@@ -177,7 +173,6 @@ class Engine:
         return Readings(
             detectors=[detector.reading() for detector in working],
             unavailable_detectors=len(unopened) + len(opened) - len(working),
-            ingested_steps=self._ingested_steps,
             store_bytes=sum(map(folder.size_of, paths + unopened)) if folder else 0,
             disk_free_bytes=folder.free_bytes() if folder else None,
         )

@@ -27,8 +27,6 @@ class DetectorReading:
 class Readings:
     detectors: list[DetectorReading]
     unavailable_detectors: int
-    ingested_steps: int
-    """Since the start, by all detectors."""
     store_bytes: int
     disk_free_bytes: int | None
     """None without a store."""

@@ -49,6 +49,7 @@ class Metrics:
         ProcessCollector(registry=registry)
         registry.register(_Readings(backend, limits))
         self.ready = Gauge("symtrail_ready", "1 while the server is serving.", registry=registry)
+        self.steps = Counter("symtrail_steps", "Steps ingested.", registry=registry)
         self._calls = Counter(
             "symtrail_calls", "Calls and stream messages.", ["method", "code"], registry=registry
         )
@@ -110,7 +111,6 @@ class _Readings(Collector):
         for name, (meaning, value) in gauges.items():
             if value is not None:
                 yield GaugeMetricFamily(f"symtrail_{name}", meaning, value)
-        yield CounterMetricFamily("symtrail_steps", "Steps ingested.", readings.ingested_steps)
 
         active = sorted(detectors, key=attrgetter("idle_seconds"))[:LABELLED_DETECTORS]
         for field, meaning in (_DETECTOR_COUNTERS | _DETECTOR_GAUGES).items():

@@ -67,7 +67,8 @@ class Server:
         )
         self._health = health.HealthServicer()
         self._set_serving(False)
-        add_DetectorServiceServicer_to_server(Service(backend), self._server)
+        service = Service(backend, self._metrics.steps.inc)
+        add_DetectorServiceServicer_to_server(service, self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         services = SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME
         reflection.enable_server_reflection(services, self._server)

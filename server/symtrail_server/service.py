@@ -1,6 +1,6 @@
 """The gRPC face of a Backend."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import grpc
 
@@ -17,8 +17,8 @@ Context = grpc.ServicerContext
 class Service(DetectorServiceServicer):
     """Only translates. Errors become statuses in `calls.Calls`."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, count_steps: Callable[[int], None]) -> None:
+        self._backend, self._count_steps = backend, count_steps
 
     def OpenDetector(self, request: pb.OpenDetectorRequest, _: Context) -> pb.OpenDetectorResponse:
         declaration = self._backend.open(
@@ -47,14 +47,13 @@ class Service(DetectorServiceServicer):
         return pb.DeleteDetectorResponse()
 
     def Ingest(self, request: pb.IngestRequest, _: Context) -> pb.IngestResponse:
-        steps = self._backend.ingest(request.name, messages.get_batch(request.episodes))
-        return pb.IngestResponse(steps=steps)
+        return pb.IngestResponse(steps=self._ingest(request))
 
     def IngestStream(
         self, requests: Iterator[pb.IngestStreamRequest], _: Context
     ) -> Iterator[pb.IngestStreamResponse]:
         for request in requests:
-            steps = self._backend.ingest(request.name, messages.get_batch(request.episodes))
+            steps = self._ingest(request)
             yield pb.IngestStreamResponse(sequence=request.episodes.sequence, steps=steps)
 
     def Refresh(self, request: pb.RefreshRequest, _: Context) -> pb.RefreshResponse:
@@ -124,6 +123,11 @@ class Service(DetectorServiceServicer):
 
     def GetInfo(self, request: pb.GetInfoRequest, _: Context) -> pb.GetInfoResponse:
         return messages.info_message(self._backend.info(request.name))
+
+    def _ingest(self, request: pb.IngestRequest | pb.IngestStreamRequest) -> int:
+        steps = self._backend.ingest(request.name, messages.get_batch(request.episodes))
+        self._count_steps(steps)
+        return steps
 
     def _sample(self, request: pb.SamplePairsRequest) -> Pairs:
         seed = request.seed if request.HasField("seed") else None

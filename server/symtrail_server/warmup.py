@@ -8,6 +8,7 @@ from symtrail.episodes import TERMINATED, Batch, checked_batch
 from symtrail.settings import Declaration, Settings
 from symtrail.spaces import Layout
 from symtrail_server.detector import Detector
+from symtrail_server.pairs.images import first_distinct
 
 
 def warm_up() -> None:
@@ -25,6 +26,7 @@ def warm_up() -> None:
         return  # they came from numba's cache, and so will the rest, quickly, when first needed
     for rule in ("chi", "verified"):
         detector.configure({"rule": rule})
-        detector.info()
         detector.partners(keys, 8)
+        detector.info()
         detector.list_pairs("")
+    first_distinct(*keys, 1, keys[1][:0], 8)

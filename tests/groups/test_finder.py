@@ -75,7 +75,7 @@ def test_each_product_of_rescaled_maps_generates_a_subgroup():
     grid = gym.make("symtrail/Grid-v0", observation="coordinates")
     for seed in range(SEED, SEED + 30):
         frame = Frame(Layout(tasks.Disguise(grid, seed).observation_space), 1)
-        moves = ([1, 0], [1, -1]), ([0, 1], [1, -1])
+        moves = ([1, 0], [1, 1]), ([0, 1], [1, -1])
         maps = [frame.signed_permutation(*map(np.array, move)) for move in moves]
         square = generated([Element(states, np.array([0])) for states in maps])
         assert all(generated([Element.of(square, g)]) <= square for g in range(1, 8))

@@ -1,6 +1,5 @@
 """A learner's link to its detector: which group to obey now, and which pairs to use."""
 
-import secrets
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +12,7 @@ from symtrail.client import Client, connect
 from symtrail.detector import Detector
 from symtrail.errors import InvalidInputError, UnavailableError
 from symtrail.group import Group, Verdict
+from symtrail.settings import unique_name
 
 # A larger group would cost more in layers or in passes than it saves. Its images serve as pairs.
 MAX_GROUP_ORDER = 64
@@ -42,7 +42,7 @@ class Guide:
     ) -> None:
         if not isinstance(server, str | Client | None):
             raise InvalidInputError(f"server must be 'HOST:PORT' or a Client, not {server!r}")
-        self.name = f"learner-{secrets.token_hex(8)}" if name is None else name
+        self.name = unique_name("learner") if name is None else name
         self._spaces, self._settings = (observation_space, action_space), settings
         self._address = server if isinstance(server, str) else None
         self._owns_client = not isinstance(server, Client)

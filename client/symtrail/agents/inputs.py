@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from symtrail.agents.checkpoint import pack_space
 from symtrail.agents.guide import MAX_GROUP_ORDER
+from symtrail.envs import make_env
 from symtrail.errors import InvalidInputError, LimitError
 from symtrail.group import Group
 from symtrail.spaces import Layout
@@ -27,10 +28,7 @@ class NoEnv(gymnasium.Env):
 
 def checked_env(env: Any, like: gymnasium.Env | None = None) -> gymnasium.Env:
     if isinstance(env, str):
-        try:
-            env = gymnasium.make(env)
-        except (gymnasium.error.Error, ImportError) as error:
-            raise InvalidInputError(f"env {env!r} can't be made: {error}") from None
+        env = make_env(env, {})
     if not isinstance(env, gymnasium.Env):
         raise InvalidInputError(f"env must be one Gymnasium Env or its id, not {type(env)}")
     for kind in ("observation_space", "action_space") if like else ():

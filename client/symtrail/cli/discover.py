@@ -11,6 +11,8 @@ from tqdm import trange
 from symtrail import files
 from symtrail.cli import options
 from symtrail.client import connect
+from symtrail.envs import make_env
+from symtrail.settings import unique_name
 
 
 @click.command()
@@ -47,14 +49,14 @@ def discover(
         import_module("symtrail.report")  # if its extra is missing, say so before the work
     is_logged = source not in gymnasium.registry and files.is_data(source)
     label = options.name_of(source) if is_logged else source
-    name = name or (options.unique_name(label) if server else label)
+    name = name or (unique_name(label) if server else label)
     with connect(server) as client:
         if is_logged:
             spaces = options.spaces_of(env_id, env_args)
             settings |= {"decimal": decimal, "progress": True}
             detector = files.ingest(client, source, name, *spaces, **settings).detector
         else:
-            with options.make_env(source, env_args) as env:
+            with make_env(source, env_args) as env:
                 detector = client.detector(
                     name, env.observation_space, env.action_space, **settings
                 )

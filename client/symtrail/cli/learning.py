@@ -11,8 +11,10 @@ import click
 import gymnasium
 
 from symtrail.cli import options
+from symtrail.envs import make_env
 from symtrail.errors import InvalidInputError
 from symtrail.group import Group
+from symtrail.settings import unique_name
 
 if TYPE_CHECKING:
     from symtrail.agents import DQN
@@ -74,7 +76,7 @@ class Recipe:
         return cls(env_id, env_args, gamma | hyperparameters, device, server, settings)
 
     def env(self) -> gymnasium.Env:
-        return options.make_env(self.env_id, self.env_args)
+        return make_env(self.env_id, self.env_args)
 
     def agent(self, symmetry: str, seed: int, name: str | None = None) -> "DQN":
         from symtrail.agents import DQN, Hyperparameters
@@ -85,7 +87,7 @@ class Recipe:
             parse_symmetry(symmetry),
             seed,
             server=self.server,
-            name=name or options.unique_name(self.env_id),
+            name=name or unique_name(self.env_id),
             detector_settings=self.detector_settings,
             device=self.device,
             **self.hyperparameters,

@@ -2,18 +2,17 @@
 
 import ast
 import json
-import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
-import gymnasium
 import numpy as np
 
 from symtrail.client import Client, connect
 from symtrail.detector import Detector
-from symtrail.errors import InvalidInputError, StorageError
+from symtrail.envs import make_env
+from symtrail.errors import StorageError
 from symtrail.findings import as_text, findings
 from symtrail.settings import DEFAULT_THRESHOLDS, MAX_NAME_LENGTH
 
@@ -93,13 +92,6 @@ def connect_home(server: str | None, data_dir: str | None) -> Client:
     return connect(server or (None if data_dir else DEFAULT_SERVER), data_dir=data_dir)
 
 
-def make_env(env_id: str, env_args: dict[str, Any]) -> gymnasium.Env:
-    try:
-        return gymnasium.make(env_id, **env_args)
-    except (gymnasium.error.Error, ImportError, TypeError, ValueError, LookupError) as error:
-        raise InvalidInputError(f"can't make the environment {env_id!r}: {error}") from None
-
-
 def spaces_of(env_id: str | None, env_args: dict[str, Any]) -> tuple[Any, Any]:
     if env_id is None:
         return None, None
@@ -110,11 +102,6 @@ def spaces_of(env_id: str | None, env_args: dict[str, Any]) -> tuple[Any, Any]:
 
 def name_of(path: str) -> str:
     return Path(path).resolve().stem[:MAX_NAME_LENGTH]
-
-
-def unique_name(prefix: str) -> str:
-    """A detector name that no other run has, so that runs don't pool by accident."""
-    return f"{prefix[: MAX_NAME_LENGTH - 9]}-{secrets.token_hex(4)}"
 
 
 def print_json(value: Any) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from symtrail.errors import InvalidInputError
+from symtrail.spaces import map_parts
 
 if TYPE_CHECKING:
     from symtrail import Pairs
@@ -92,15 +93,14 @@ def _values(
 
 
 def _tensors(batch: Any, like: Tensor) -> Any:
-    if isinstance(batch, np.ndarray):
-        # Copies, because arrays off the wire are read-only.
-        dtype = None if batch.dtype == np.int64 else like.dtype
-        return torch.tensor(np.ascontiguousarray(batch), dtype=dtype, device=like.device)
-    if isinstance(batch, dict):
-        return {key: _tensors(part, like) for key, part in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(_tensors(part, like) for part in batch)
-    return batch.to(like.device) if isinstance(batch, Tensor) else batch
+    def convert(part: Any) -> Any:
+        if isinstance(part, np.ndarray):
+            # Copies, because arrays off the wire are read-only.
+            dtype = None if part.dtype == np.int64 else like.dtype
+            return torch.tensor(np.ascontiguousarray(part), dtype=dtype, device=like.device)
+        return part.to(like.device) if isinstance(part, Tensor) else part
+
+    return map_parts(convert, batch)
 
 
 def _float_tensor_of(q: QFunction) -> Tensor:

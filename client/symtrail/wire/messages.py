@@ -10,6 +10,7 @@ from symtrail.backend import Keys
 from symtrail.episodes import Batch
 from symtrail.errors import InvalidInputError, LimitError
 from symtrail.group import Check, Evidence, Group, Verdict
+from symtrail.group_file import ARRAY_NAMES
 from symtrail.settings import Declaration, Settings
 from symtrail.spaces import Layout, require_discrete
 from symtrail.v1 import symtrail_pb2 as pb
@@ -18,7 +19,6 @@ from symtrail.wire import spaces, tensors
 
 MAX_GROUP_NUMBERS = 1 << 23
 _NARROW_TYPES = [np.iinfo(kind) for kind in (np.int8, np.uint8, np.int16, np.uint16, np.int32)]
-_GROUP_ARRAYS = ("matrices", "offsets", "permutations", "action_permutations")
 
 
 def settings_message(settings: Mapping[str, Any]) -> pb.Settings:
@@ -141,7 +141,7 @@ def get_similarity(message: pb.GetSimilarityResponse) -> Similarity:
 
 
 def put_group(message: pb.Group, group: Group, plain: bool = False) -> None:
-    for name in _GROUP_ARRAYS:
+    for name in ARRAY_NAMES:
         tensors.put(getattr(message, name), getattr(group, name), plain)
     if group.evidence:
         message.evidence.CopyFrom(pb.Evidence(**asdict(group.evidence)))
@@ -149,7 +149,7 @@ def put_group(message: pb.Group, group: Group, plain: bool = False) -> None:
 
 
 def get_group(message: pb.Group) -> Group:
-    arrays = {name: tensors.get_optional(message, name) for name in _GROUP_ARRAYS}
+    arrays = {name: tensors.get_optional(message, name) for name in ARRAY_NAMES}
     # Checking a group takes several copies of it, at eight bytes a number.
     if any(array is not None and array.size > MAX_GROUP_NUMBERS for array in arrays.values()):
         raise LimitError(f"a group that is sent is limited to {MAX_GROUP_NUMBERS:,} numbers")

@@ -1,7 +1,6 @@
 """The Backend of a stateless front end: it passes each call to the shard that owns the name."""
 
 import itertools
-import threading
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -11,7 +10,6 @@ from typing import Any
 import ray
 from gymnasium import spaces
 
-from symtrail.episodes import Batch
 from symtrail.errors import (
     InvalidInputError,
     LimitError,
@@ -42,7 +40,6 @@ class RayPool:
         self._directory = actors.named(Directory, "directory", HEAD, data_dir)
         self._places: dict[str, Place] = {}
         self._shards: dict[Place, Any] = {}
-        self._ingested_steps, self._totalling = 0, threading.Lock()
 
     def open(
         self,
@@ -73,12 +70,6 @@ class RayPool:
         with suppress(UnavailableError):
             self._ask_directory("note", name, False)
 
-    def ingest(self, name: str, batch: Batch) -> int:
-        steps = self._call("ingest", name, batch)
-        with self._totalling:
-            self._ingested_steps += steps
-        return steps
-
     def recover(self) -> None:
         """Waits for the directory, and for the shards of live nodes to load their detectors."""
         while True:
@@ -88,7 +79,7 @@ class RayPool:
             time.sleep(_SURVEY_SECONDS)
 
     def readings(self) -> Readings:
-        """The whole cluster's, but for the steps, which are those that came through here."""
+        """The whole cluster's."""
         remembered = {}
         with suppress(UnavailableError):
             remembered = self._ask_directory("shards", seconds=_SURVEY_SECONDS)
@@ -98,7 +89,6 @@ class RayPool:
         return Readings(
             detectors=[detector for one in each for detector in one.detectors],
             unavailable_detectors=away + sum(one.unavailable_detectors for one in each),
-            ingested_steps=self._ingested_steps,
             store_bytes=sum(one.store_bytes for one in each),
             disk_free_bytes=min((one.disk_free_bytes for one in each), default=None),
         )
@@ -119,6 +109,7 @@ class RayPool:
     refresh = partialmethod(_slowly, "refresh")
     list_pairs = partialmethod(_slowly, "list_pairs")
     check = partialmethod(_slowly, "check")
+    ingest = partialmethod(_call, "ingest")
     similarity = partialmethod(_call, "similarity")
     keys = partialmethod(_call, "keys")
     sample_pairs = partialmethod(_call, "sample_pairs")
