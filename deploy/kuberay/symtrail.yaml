@@ -13,7 +13,7 @@ spec:
         containers:
           - &ray
             name: ray
-            image: registry.example.com/symtrail:0.1.0-ray # where you pushed the image
+            image: registry.example.com/symtrail:0.2.0-ray # where you pushed the image
             resources:
               requests: { cpu: "2", memory: 8Gi }
               limits: { cpu: "2", memory: 8Gi }
@@ -59,7 +59,7 @@ spec:
                 - &session { name: session, mountPath: /tmp/ray }
                 - &objects { name: objects, mountPath: /dev/shm }
             - name: symtrail
-              image: registry.example.com/symtrail:0.1.0-ray
+              image: registry.example.com/symtrail:0.2.0-ray
               command:
                 - symtrail
                 - serve

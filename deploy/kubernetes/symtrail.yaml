@@ -41,7 +41,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: symtrail
-          image: registry.example.com/symtrail:0.1.0 # where you pushed the image
+          image: registry.example.com/symtrail:0.2.0 # where you pushed the image
           args:
             - serve
             - --tls-cert=/run/tls/tls.crt
