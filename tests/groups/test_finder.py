@@ -81,6 +81,17 @@ def test_each_product_of_rescaled_maps_generates_a_subgroup():
         assert all(generated([Element.of(square, g)]) <= square for g in range(1, 8))
 
 
+def test_a_few_landings_say_nothing_for_swapping_the_legs_alone():
+    env = tasks.Disguise(gym.make("LunarLander-v3"), 15)  # its first landings happen to agree
+    truth, layout = env.disguised(LANDER), Layout(env.observation_space)
+    finder = GroupFinder(layout, 4)
+    for piece, _, _ in pieces(replace(SYMMETRIC["LunarLander"], steps=1500), env, 15, False):
+        feed(finder, layout, piece)
+        found = finder.infer(finder.snapshot()) if finder.due else finder.finding
+        assert found.group in (None, truth)
+        assert not found.candidate or (found.candidate.action_permutations != range(4)).any()
+
+
 def test_lander_needs_its_leg_swap():
     finder, _ = watch(SYMMETRIC["LunarLander"], 12_000, infer=False)
     assert finder.infer(finder.snapshot()).group == LANDER

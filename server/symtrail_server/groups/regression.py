@@ -91,6 +91,8 @@ class RegressionTests:
             scan = Scan(data, real, mapped, places)
             objections += self._compare(scan, real, mapped, residuals, self._sources(coordinates))
             support = self._support(self._residuals[real] - residuals)
+        if self._switches and self._switches.are_all_that_moves(coordinates):
+            support = 0  # nearly every step is then its own image
         return Trial(worst(objections), len(real), support, self._missing(real), missing)
 
     def suspect(self, element: Element) -> None:

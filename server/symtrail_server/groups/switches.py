@@ -14,6 +14,7 @@ from symtrail_server.groups.transitions import Transitions
 MIN_CHANGES = 100
 MIN_PAIRS = 30
 UNMOVED_SHARE = 0.3  # of both, for a lone feature that the element leaves in place
+SOLE_SHARE = 4  # for an element that moves only such features, since no other test can object
 
 _MAX_STEPS = 2048
 _SLACK = 0.1
@@ -40,7 +41,7 @@ class SwitchTests:
 
     def run(self, element: Element, coordinates: np.ndarray) -> tuple[list[Objection], str | None]:
         """Objections and missing evidence, given the coordinates of all states' images."""
-        data, everything = self._data, self._all
+        data = self._data
         if data is None or self._pairing is None:
             return [], None
         images = data.mapped_coordinates(element.states)
@@ -53,13 +54,20 @@ class SwitchTests:
             scores = scan.lean(softened(differences, data.outcome_resolution), _SLACK)
             objections.append(scan.objection(scores, "differs on average", self._quiet.sum()))
         objections.append(self._prediction(data, images))
-        moved = (abs(coordinates - everything.coordinates) > 4 * everything.resolution).any(axis=0)
+        moved = self._moved(coordinates)
         # Left in place, a feature may still have a twin that it should be swapped with.
         share = 1 if self._quiet.sum() > 1 or (moved & self._quiet).any() else UNMOVED_SHARE
+        share = SOLE_SHARE if self.are_all_that_moves(coordinates) else share
         if data.fair < share * MIN_CHANGES or len(real) < share * MIN_PAIRS:
             name = data.frame.name(int(self._quiet.argmax()))
             return objections, f"{name} has changed too rarely to be tested"
         return objections, None
+
+    def are_all_that_moves(self, coordinates: np.ndarray) -> bool:
+        return not self._moved(coordinates)[~self._quiet].any()
+
+    def _moved(self, coordinates: np.ndarray) -> np.ndarray:
+        return (abs(coordinates - self._all.coordinates) > 4 * self._all.resolution).any(axis=0)
 
     def _prediction(self, data: Transitions, images: np.ndarray) -> Objection:
         """Whether a linear fit predicts the images' changes worse than the real ones.
