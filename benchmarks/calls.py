@@ -115,13 +115,18 @@ def reads(detector: symtrail.Detector, episodes: list, empty: Callable) -> Itera
     }
     quiet = durations(works | {"empty": empty}, 20, 100)
     unit = np.median(quiet["empty"])
+    sizes = {label: len(work()) for label, work in works.items()}
     with under_load(detector, episodes):
-        busy = durations(works, 30, 100)
-    for label, work in works.items():
+        busy = durations(works | {"empty": empty}, 30, 100)
+    floor = np.quantile(busy["empty"], 0.99)
+    for label in works:
         median, slow = np.median(quiet[label]), np.quantile(busy[label], 0.99)
-        detail = f"{median * 1e6:.0f} µs against {unit * 1e6:.0f} µs; {len(work()):,} pairs"
+        detail = f"{median * 1e6:.0f} µs against {unit * 1e6:.0f} µs; {sizes[label]:,} pairs"
         yield Figure(f"{label} of {detector.name}, in empty calls", median / unit, detail, most=1.5)
-        yield Figure("the same at p99, under load", slow / unit, f"{slow * 1e3:.1f} ms", most=10)
+        detail = (
+            f"{slow * 1e3:.1f} ms; an empty call's p99 beside that load is {floor * 1e3:.1f} ms"
+        )
+        yield Figure("the same at p99, under load", slow / unit, detail, most=10)
 
 
 def figures() -> Iterator[Figure]:
