@@ -333,3 +333,12 @@ def test_concurrent_writers_and_readers(client, name):
     for thread in threads:
         thread.join()
     assert_same_counts(client.detector(name), oracle)
+
+
+@pytest.mark.filterwarnings("error")
+def test_half_floats_beside_whole_numbers_raise_no_warning(client, name):
+    space = spaces.Tuple([spaces.Box(-1, 1, (1,), np.float16), spaces.Discrete(2)])
+    detector = client.detector(name, space, spaces.Discrete(2))
+    detector.add_episode([([0.5], 0), ([0.25], 1)], [0], [1.0])
+    assert detector.partners([([0.5], 0)], [0]).actions.size == 0
+    assert detector.keys().observations[1].tolist() == [0]

@@ -56,6 +56,7 @@ def finite(array: np.ndarray, field: str, dtype: np.dtype) -> np.ndarray:
 
 def whole(array: np.ndarray, field: str, low: Any, high: Any) -> np.ndarray:
     """Checks that `array` holds whole numbers from `low` to `high`, which may be arrays."""
+    low, high = np.asarray(low), np.asarray(high)  # a plain int would be rounded to a float's type
     bad = (array < low) | (array > high)
     if array.dtype.kind == "f":
         bad |= array != np.rint(array)

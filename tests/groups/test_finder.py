@@ -16,7 +16,7 @@ from symtrail.errors import InvalidInputError
 from symtrail.group import Group, Verdict
 from symtrail.spaces import Layout
 from symtrail_server.groups import GroupFinder
-from symtrail_server.groups.frame import Element, Frame, generated
+from symtrail_server.groups.frame import Element, Frame, generated, order_of
 from symtrail_server.groups.tallies import split_digits
 
 SEED = 100
@@ -79,6 +79,15 @@ def test_each_product_of_rescaled_maps_generates_a_subgroup():
         maps = [frame.signed_permutation(*map(np.array, move)) for move in moves]
         square = generated([Element(states, np.array([0])) for states in maps])
         assert all(generated([Element.of(square, g)]) <= square for g in range(1, 8))
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 2**32), st.integers(1, 3))
+def test_orders_are_counted_as_the_groups_themselves_give_them(seed, count):
+    random, frame = np.random.default_rng(seed), Frame(Layout(spaces.Box(1, 7, (3,))), 1)
+    moves = [(random.permutation(3), random.choice([-1, 1], 3)) for _ in range(count)]
+    elements = [Element(frame.signed_permutation(*move), np.array([0])) for move in moves]
+    assert order_of(elements, 16) == min(len(generated(elements)), 17)
 
 
 def test_a_few_landings_say_nothing_for_swapping_the_legs_alone():

@@ -33,6 +33,15 @@ class StateMap:
         return rows @ self.linear.T + self.offset
 
     @property
+    def pattern(self) -> np.ndarray:
+        """A signed permutation, exactly: where it sends each feature, and each one's negative."""
+        if self.offset is None:
+            return self.linear
+        targets = abs(self.linear).argmax(axis=0)
+        signed = 2 * targets + (self.linear[targets, np.arange(len(targets))] < 0)
+        return np.stack([signed, signed ^ 1], axis=1).ravel()
+
+    @property
     def is_involution(self) -> bool:
         if self.offset is None:
             return np.array_equal(self.linear[self.linear], np.arange(len(self.linear)))
@@ -62,6 +71,19 @@ def generated(elements: list[Element]) -> Group:
     if elements[0].states.offset is None:
         return Group.from_generators(None, actions, permutations=linear)
     return Group.from_generators(linear, actions, offsets=[e.states.offset for e in elements])
+
+
+def order_of(elements: list[Element], most: int) -> int:
+    """How many maps some signed permutations generate, counted only until there are over `most`."""
+    patterns = [element.states.pattern for element in elements]
+    products = [np.arange(len(patterns[0]))]
+    seen = {products[0].tobytes()}
+    for product in products:  # grows as more are found
+        for further in (product[pattern] for pattern in patterns):
+            if len(seen) <= most and further.tobytes() not in seen:
+                seen.add(further.tobytes())
+                products.append(further)
+    return len(seen)
 
 
 class Frame:

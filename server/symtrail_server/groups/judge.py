@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from symtrail.errors import InvalidInputError, LimitError
 from symtrail.group import Evidence, Group
 from symtrail_server.groups.counts import CountTests
-from symtrail_server.groups.frame import Element, Frame, StateMap, generated
+from symtrail_server.groups.frame import Element, Frame, StateMap, generated, order_of
 from symtrail_server.groups.objection import Change, Trial
 from symtrail_server.groups.proposals import propose
 from symtrail_server.groups.regression import RegressionTests
@@ -157,17 +157,16 @@ class Judge:
 
 
 def _patterns(group: Group) -> list[bytes]:
-    """Where each element sends each feature, and with what sign, which no rounding changes."""
-    maps = group.permutations if group.matrices is None else np.sign(group.matrices)
-    return [row.tobytes() for row in np.asarray(maps, np.int32)]
+    return [Element.of(group, g).states.pattern.tobytes() for g in range(len(group))]
 
 
 def _enlarged(group: Group | None, element: Element, barred: list[Group]) -> Group | None:
     """`group` with a new `element`, unless that is no group, too large, or implies a barred one."""
     generators = [Element.of(group, g) for g in group.generators] if group else []
+    if not len(group or ()) < order_of([*generators, element], MAX_FOUND_ORDER) <= MAX_FOUND_ORDER:
+        return None
     try:
         larger = generated([*generators, element])
     except (InvalidInputError, LimitError):
         return None
-    fits = len(group or ()) < len(larger) <= MAX_FOUND_ORDER
-    return larger if fits and not any(part <= larger for part in barred) else None
+    return None if any(part <= larger for part in barred) else larger
