@@ -3,8 +3,10 @@
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
+from typing import Any
 from unittest import mock
 
 import gymnasium as gym
@@ -42,20 +44,33 @@ def watching(client: symtrail.Client, where: str) -> Figure:
     return Figure(f"`watch` {where}, in CartPole steps", added / step, detail, most=0.5)
 
 
-def refreshing(env_id: str) -> Figure:
+def bundled(env_id: str) -> Any:
     from symtrail.agents import DQN
+
+    return DQN(env_id, seed=0)
+
+
+def with_zoo_settings(env_id: str) -> Any:
+    from benchmarks.agents_runs import SB3_SETTINGS
+    from symtrail.sb3 import SymDQN
+
+    settings = {name: value for name, value in SB3_SETTINGS["lander"].items() if name != "steps"}
+    return SymDQN("MlpPolicy", env_id, seed=0, **settings)
+
+
+def refreshing(make: Callable[[str], Any], env_id: str) -> Figure:
     from symtrail_server.detector import Detector
 
     refresh, spent = Detector.refresh_if_due, []
-    DQN(env_id, seed=1).learn(600).close()  # loads all that a run needs
+    make(env_id).learn(600).close()  # loads all that a run needs
     with (
         mock.patch.object(
             Detector, "refresh_if_due", lambda d: spent.append(cpu_time(refresh, d)[0])
         ),
-        DQN(env_id, seed=0) as agent,
+        closing(make(env_id)) as agent,
     ):
         whole = cpu_time(agent.learn, _LEARNED_STEPS)[0]
-    label = f"Refreshes' share of the bundled DQN's time on {env_id}"
+    label = f"Refreshes' share of `{type(agent).__name__}`'s time on {env_id}"
     detail = f"{sum(spent):.1f} s of {whole:.0f} s, over {_LEARNED_STEPS:,} steps"
     return Figure(label, sum(spent) / whole, detail, most=0.1)
 
@@ -85,7 +100,8 @@ def figures() -> Iterator[Figure]:
                 yield watching(client, where)
         yield starting(server.address)
     for env_id in ("CartPole-v1", "Acrobot-v1", "symtrail/Grid-v0", "LunarLander-v3"):
-        yield refreshing(env_id)
+        yield refreshing(bundled, env_id)
+    yield refreshing(with_zoo_settings, "LunarLander-v3")
 
 
 if __name__ == "__main__":

@@ -180,3 +180,12 @@ def test_a_fixed_policy_shows_nothing_of_what_other_actions_are_worth(embedded):
     detector = embedded.detector("corridors", Discrete(20), Discrete(2))
     add_twice(detector, *((np.arange(10) + at, [0] * 9, [-1.0] * 9, True) for at in (0, 10)))
     assert listed(detector).keys() <= {frozenset({(8, 0), (18, 0)})}
+
+
+def test_a_deterministic_cycle_settles_however_long_the_horizon(embedded):
+    """Two rings pay the same at the same places, and a third pays more."""
+    detector = embedded.detector("rings", Discrete(30), Discrete(1), gamma=0.99999, max_length=1)
+    for ring, bonus in enumerate([0, 0, 1]):
+        states = 10 * ring + np.arange(21) % 10
+        detector.add_episode(states, [0] * 20, states[:-1] % 10 + bonus)
+    assert listed(detector).keys() == {frozenset({(at, 0), (at + 10, 0)}) for at in range(10)}

@@ -13,9 +13,10 @@ from symtrail_server.counts.transitions import Outcomes
 from symtrail_server.pairs import chi, notes
 from symtrail_server.pairs.agreement import FEW_PAIRS, MARGIN_WHILE_FEW, VALUE, reach
 from symtrail_server.pairs.index import build_index
-from symtrail_server.pairs.model import UnsettledError, estimate
+from symtrail_server.pairs.model import estimate
 from symtrail_server.pairs.pair_set import PairSet
 from symtrail_server.pairs.search import Search
+from symtrail_server.pairs.solver import UnsettledError
 from symtrail_server.pairs.uncertainty import agreement_of
 
 # Shares are summed in floating point, where 1/4 + 1/6 + 1/12 may fall short of 1/2.

@@ -19,7 +19,8 @@ from symtrail_server.pairs.agreement import (
     Agreement,
     doubts,
 )
-from symtrail_server.pairs.model import Estimate, Model, expected, restricted, solve
+from symtrail_server.pairs.model import Estimate, Model, add_expected, restricted
+from symtrail_server.pairs.solver import solve
 from symtrail_server.pairs.untried import plausible_values
 
 TOLERANCE = 0.03
@@ -40,26 +41,30 @@ def agreement_of(task: Estimate, n_actions: int) -> Agreement:
     # A sweep's change is the share `settling` of the error that is left.
     precision, zeros = resolution * settling, np.zeros_like(floors)
     values = solve(task.model, task.gamma, rewards, floors, zeros, np.inf, precision)
-    q = (rewards + expected(task.model, values))[:, 0]
+    q = task.rewards.copy()
+    add_expected(task.model, values, q[:, None])
     span = np.ptp(q)
     table = np.zeros((len(q), UNTRIED + REPLICATES), np.float32)
     if span <= 100 * resolution:
         return Agreement(table, 0.0, 0.0)
 
-    def moves(model: Model, paid: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+    def add_moves(model: Model, paid: np.ndarray, lowest: np.ndarray, into: np.ndarray) -> None:
         """How far γV(s′) moves with other rewards, and other floors under V."""
         ceiling = max(q.max(), 0) + span  # at γ = 1, noise on a cycle would add up without end
         varied = solve(model, task.gamma, paid, lowest, values, ceiling, _RESOLUTION * span)
-        return expected(task.model, (varied - values) / span)
+        varied -= values
+        add_expected(task.model, np.divide(varied, span, out=varied), into)
 
-    random, shape = np.random.default_rng(0), (len(q), REPLICATES)
+    random = np.random.default_rng(0)
     guessed = plausible_values(task, q, values[:, 0], n_actions, random)
-    table[:, UNTRIED:] = moves(task.model, rewards, guessed)
+    add_moves(task.model, rewards, guessed, table[:, UNTRIED:])
     guesswork = np.abs(table[:, UNTRIED:]).mean(axis=1) > _GUESSWORK
     own_errors, scatter = _standard_errors(task, q, values[:, 0], guesswork)
-    noise = own_errors[:, None] * random.standard_normal(shape)
-    table[:, NOISE:UNTRIED] = moves(*_along_greedy_paths(task, q, noise), floors)
-    table[:, NOISE:UNTRIED] += noise / span
+    if own_errors.max() > resolution:  # a deterministic task has only rounding errors
+        noise = random.standard_normal((len(q), REPLICATES))
+        noise *= own_errors[:, None]
+        np.divide(noise, span, out=table[:, NOISE:UNTRIED])
+        add_moves(*_along_greedy_paths(task, q, noise), floors, table[:, NOISE:UNTRIED])
     table[:, VALUE] = (q - np.median(q)) / span
     table[:, OWN_ERROR] = np.where(guesswork, GUESSWORK, own_errors / span)
 

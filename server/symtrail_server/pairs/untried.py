@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from symtrail_server.jit import kernel
 from symtrail_server.pairs.agreement import REPLICATES
 from symtrail_server.pairs.model import Estimate
 
@@ -75,13 +76,28 @@ def _gains(
     by_donor = np.full((len(donors), n_actions), regrets[given].max())
     by_donor[donor_of[task.states[given]], task.actions[given]] = regrets[given]
 
-    actions, sizes = task.actions[np.isin(task.states, states)], tried[states]
     gains = np.zeros((len(states), REPLICATES))
     for _ in range(2):
-        chosen = random.integers(len(donors), size=gains.shape).repeat(sizes, axis=0)
-        losses = np.minimum.reduceat(by_donor[chosen, actions[:, None]], np.cumsum(sizes) - sizes)
-        np.maximum(gains, losses, out=gains)
+        chosen = random.integers(len(donors), size=gains.shape)
+        _raise_to_losses(gains, by_donor, chosen, states, task.model.state_starts, task.actions)
     return gains
+
+
+@kernel
+def _raise_to_losses(
+    gains: np.ndarray,
+    regrets: np.ndarray,
+    donors: np.ndarray,
+    states: np.ndarray,
+    state_starts: np.ndarray,
+    actions: np.ndarray,
+) -> None:
+    for row in range(len(states)):
+        for replicate in range(gains.shape[1]):
+            loss = np.inf
+            for key in range(state_starts[states[row]], state_starts[states[row] + 1]):
+                loss = min(loss, regrets[donors[row, replicate], actions[key]])
+            gains[row, replicate] = max(gains[row, replicate], loss)
 
 
 def _reaching(task: Estimate, targets: np.ndarray) -> np.ndarray:
