@@ -39,6 +39,8 @@ def write(state: dict[str, Any], path: str | os.PathLike) -> None:
     try:
         with partial.open("wb") as file:
             torch.save({"symtrail_agent": FORMAT_VERSION, **state}, file)
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave neither file whole
         partial.replace(path)
     except (OSError, RuntimeError) as error:
         if partial.exists():
