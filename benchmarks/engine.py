@@ -38,9 +38,7 @@ def counting(client: symtrail.Client, name: str) -> Figure:
     episodes, millions = list(workload.episodes()), workload.lengths.sum() / 1e6
     numbered = list(peers.numbered(workload).episodes())
     count = partial(peers.count_with_counter, numbered, workload.n_actions)
-    ours, peer = best_of(
-        9 if name == "grid" else 3, lambda: filled(client, workload, episodes), count
-    )
+    ours, peer = best_of(9, lambda: filled(client, workload, episodes), count)
     # Asking the detector itself would refresh, and add the pairs' index to its memory.
     tally = client.backend._detectors["benchmark"].keeper.latest.tally
     assert len(tally.trails) == len(count())
