@@ -1,6 +1,6 @@
 """Steps until the greedy policy reaches each task's threshold, beside Stable-Baselines3's DQN.
 
-    python -m benchmarks.agents                       every row, about 90 minutes on one core
+    python -m benchmarks.agents                       every row, about an hour on one core
     python -m benchmarks.agents cartpole:auto:20      TASK:LEARNER:SEEDS, as many as you like
     python -m benchmarks.agents --report              the table of what has been run
 
@@ -23,7 +23,7 @@ from symtrail.agents import DQN
 from symtrail.agents.evaluation import median
 
 RESULTS = Path("build/agents.jsonl")
-LEARNERS = ("sb3", "symdqn", "off", "auto", "pairs", "paper", "given")
+LEARNERS = ("sb3", "symdqn", "off", "auto", "pairs", "paper")
 HEADLINE_TASKS = ("cartpole", "acrobot", "grid", "prey")
 _BOTH = {"off": 20, "auto": 20}
 SEEDS = {

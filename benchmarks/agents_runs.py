@@ -7,7 +7,7 @@ from typing import Any
 
 from stable_baselines3 import DQN as StockDQN
 
-from benchmarks.agents_tasks import TASKS, TRUE_GROUPS, Policy, Task
+from benchmarks.agents_tasks import TASKS, Policy, Task
 from symtrail import Group
 from symtrail.agents import DQN
 from symtrail.sb3 import SymDQN
@@ -104,7 +104,7 @@ def run_sb3(task: Task, settings: dict[str, Any], seed: int, symmetric: bool) ->
     return referee.result
 
 
-def run_bundled(task: Task, symmetry: str | Group, seed: int) -> dict[str, Any]:
+def run_bundled(task: Task, symmetry: str, seed: int) -> dict[str, Any]:
     referee = Referee(task, seed)
     with DQN(task.make(), symmetry, seed) as agent:
         while referee.go_on(agent.learn(task.stride).steps, agent.predict, agent.group):
@@ -117,7 +117,4 @@ def run(name: str, learner: str, seed: int) -> dict[str, Any]:
     task = TASKS[name]
     if learner in ("sb3", "symdqn"):
         return run_sb3(task, SB3_SETTINGS[name], seed, learner == "symdqn")
-    if learner == "given":
-        # It only shows what earlier discovery would be worth, so it stops at the threshold.
-        return run_bundled(replace(task, final_steps=0), TRUE_GROUPS[name], seed)
     return run_bundled(task, learner, seed)

@@ -10,7 +10,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from symtrail import Group
 from symtrail.agents.evaluation import mean_return
 from symtrail.envs import predator_prey as prey
 from symtrail.envs.grid import MOVES, Grid
@@ -144,11 +143,4 @@ TASKS = {
     "lopsided": Task("LopsidedCartPole-v0", 475, 0, 20_000, ceiling=lambda t: 500 - t),
     "car": Task("MountainCar-v0", -110, 0, 20_000, ceiling=lambda t: 0),
     "lander": Task("LunarLander-v3", 200, 10_000, 40_000, ceiling=lambda t: 350),
-}
-
-TRUE_GROUPS = {
-    "cartpole": Group.reflection([-1, -1, -1, -1], [1, 0]),
-    "acrobot": Group.reflection([1, -1, 1, -1, -1, -1], [2, 1, 0]),
-    "grid": Group.dihedral(4, rotate=[3, 0, 1, 2], mirror=[0, 3, 2, 1], centre=4),
-    "prey": Group.of_image((1, 21, 21), rotate=[0, 4, 1, 2, 3], mirror=[0, 1, 4, 3, 2]),
 }
