@@ -61,8 +61,9 @@ def _settle(
         # At γ = 1 a free cycle keeps any value that it is given, so an overshoot would last.
         if gamma == 1:
             continue
-        if variants == 1 and len(model.weights) == len(rewards):
-            _follow_greedily(model.state_starts, *model[2:], rewards[:, 0], values[:, 0])
+        if rewards.shape == (len(model.weights), 1):  # each key has one outcome and one reward
+            if variants == 1:  # other variants only add floors, whose paths hold no cycle
+                _follow_greedily(model.state_starts, *model[2:], rewards[:, 0], values[:, 0])
             continue
         last, before = turn % _ROUNDS_REMEMBERED, (turn - 1) % _ROUNDS_REMEMBERED
         held = min(turn + 1, _ROUNDS_REMEMBERED)
