@@ -8,7 +8,8 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from benchmarks.agents_tasks import TASKS, TRUE_GROUPS
+from benchmarks.agents_tasks import TASKS
+from benchmarks.group_tasks import PREDATOR_PREY
 from symtrail import ConflictError, Group, InvalidInputError, connect
 from symtrail.agents import DQN
 from symtrail.agents.evaluation import mean_return
@@ -247,7 +248,7 @@ def test_a_false_candidate_is_dropped_and_the_task_is_learned():
 
 def test_an_image_gets_the_same_values_alone_and_in_a_large_batch():
     env = gym.make("symtrail/PredatorPrey-v0")
-    agent = DQN(env, TRUE_GROUPS["prey"], seed=0, **QUICK).learn(200)
+    agent = DQN(env, PREDATOR_PREY, seed=0, **QUICK).learn(200)
     images = np.stack([env.reset(seed=seed)[0] for seed in range(40)])
     alone = np.stack([agent.q_values(image) for image in images])
     np.testing.assert_allclose(agent.q_values(images), alone, atol=1e-4)
