@@ -12,6 +12,7 @@ from hypothesis.extra.numpy import arrays
 
 import symtrail
 from symtrail_server.counts.table import RowTable
+from symtrail_server.ledger import Ledger
 from symtrail_server.pairs import chi, pair_set
 from tests.oracle import Oracle, assert_same_counts, key_pairs, listed
 
@@ -64,6 +65,23 @@ def test_pairs_stay_exact_as_well_visited_keys_creep_together(embedded, threshol
             assert listed(detector) == expected
             seen.add(frozenset(expected))
     assert len(seen) > 10 > full.call_count
+
+
+def test_pairs_stay_exact_when_the_counts_are_rebuilt_from_the_log(durable):
+    chosen = {"rule": "chi", "max_length": 1, "min_visits": 1}
+    detector, oracle = durable.detector("d", Discrete(60), Discrete(1), **chosen), Oracle(**chosen)
+
+    def add(*states):
+        for state in states:
+            for target in (detector, oracle):
+                target.add_episode([state, 0], [0], [state // 2])
+
+    add(*range(59))
+    assert listed(detector) == oracle.pairs(0.8, 1)
+    add(59)
+    with mock.patch.object(Ledger, "add", side_effect=MemoryError):
+        pytest.raises(symtrail.LimitError, detector.flush)
+    assert listed(detector) == oracle.pairs(0.8, 1)
 
 
 @pytest.mark.parametrize("max_length", [2, 5, 11])

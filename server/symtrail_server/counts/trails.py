@@ -43,6 +43,8 @@ class TrailCounts:
         # Built on reading: a trie of trails, and each entry's node << 8 | its length.
         self._nodes = RowTable(1)  # (parent + 1) << 32 | symbol
         self._node_of = np.zeros(0, np.int64)
+        self.numbering = object()
+        """Trails are numbered as they are read, so rebuilt counts number them differently."""
 
     def __len__(self) -> int:
         return self._entries.size

@@ -75,11 +75,17 @@ def prepare(
     if last and last.kept and (kept := _updated(*last.kept, tally, totals, threshold)):
         return partial(_passing, keys, threshold, last.base, kept)
     crowded_until = last.crowded_until if last else 0
-    return partial(_full, keys, tally.trails.rows(keys), totals, threshold, crowded_until)
+    rows, numbering = tally.trails.rows(keys), tally.trails.numbering
+    return partial(_full, keys, rows, numbering, totals, threshold, crowded_until)
 
 
 def _full(
-    keys: np.ndarray, rows: TrailRows, totals: np.ndarray, threshold: float, crowded_until: float
+    keys: np.ndarray,
+    rows: TrailRows,
+    numbering: object,
+    totals: np.ndarray,
+    threshold: float,
+    crowded_until: float,
 ) -> ChiJoin:
     index = build_index(rows, totals[keys], threshold)
     if totals.sum() > crowded_until:
@@ -87,7 +93,7 @@ def _full(
         found, more = _search(loose).page((0, 0), pair_set.POOL_SIZE)
         if not more:
             near = _Near.of(Matches(keys[found.firsts], keys[found.seconds], found.scores), totals)
-            stack = Stack((Layer(keys, loose),), totals)
+            stack = Stack((Layer(keys, loose),), totals, numbering)
             return _passing(keys, threshold, index, (stack, near, totals))
         crowded_until = 2 * totals.sum()
     return ChiJoin(PairSet(keys, _search(index)), threshold, index, None, crowded_until)

@@ -47,14 +47,18 @@ class Stack:
     layers: tuple[Layer, ...]
     totals: np.ndarray
     """Of each key number, as it is indexed; 0 for a key that is not."""
+    numbering: object
+    """That of the counts whose trails it holds."""
 
     def renewed(
         self, keys: np.ndarray, counts: TrailCounts, totals: np.ndarray, most: int
     ) -> tuple["Stack", Matches] | None:
         """With the present counts of `keys` and maybe of others, and the pairs of those renewed.
 
-        None if a full join is cheaper, or if a layer has over `most` pairs.
+        None if a full join is cheaper or needed, or if a layer has over `most` pairs.
         """
+        if counts.numbering is not self.numbering:
+            return None
         layers, indexed = list(self.layers), padded(self.totals, len(totals))
         while len(layers) > 1 and len(layers[-1].keys) <= len(keys) * 1.5:
             keys = np.union1d(keys, layers.pop().keys)
@@ -71,7 +75,7 @@ class Stack:
             # Two new rows find each other, and each finds itself.
             parts.append(found.chosen(~is_new[found.seconds] | (found.firsts < found.seconds)))
         pairs = Matches(*map(np.concatenate, zip(*parts, strict=True)))
-        return Stack(tuple(layers), indexed), pairs
+        return Stack(tuple(layers), indexed, self.numbering), pairs
 
 
 def padded(totals: np.ndarray, n_keys: int) -> np.ndarray:
