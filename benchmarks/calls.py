@@ -19,6 +19,7 @@ import symtrail
 from benchmarks import workloads
 from benchmarks.figures import Figure, show
 from benchmarks.operations import cartpole_episodes, cartpole_spaces
+from benchmarks.workloads import add_all
 from tests.servers import running_server
 
 _BATCH = 256
@@ -48,12 +49,6 @@ def durations(works: dict[str, Callable], rounds: int, repeats: int) -> dict[str
         work()
         times[label].append(time.perf_counter() - started)
     return {label: np.array(seconds) for label, seconds in times.items()}
-
-
-def add_all(detector: symtrail.Detector, episodes: list) -> None:
-    for episode in episodes:
-        detector.add_episode(*episode)
-    detector.flush()
 
 
 def ingest(client: symtrail.Client, channel: grpc.Channel) -> Figure:

@@ -13,7 +13,7 @@ from gymnasium.spaces import Discrete
 import symtrail
 from benchmarks import peers
 from benchmarks.figures import Figure, best_of, cpu_time, show
-from benchmarks.workloads import SETTINGS, WORKLOADS, Workload, wide
+from benchmarks.workloads import SETTINGS, WORKLOADS, Workload, add_all, wide
 
 _REFRESHES, _NEW_STEPS = 100, 1000
 
@@ -23,9 +23,7 @@ def filled(client: symtrail.Client, workload: Workload, episodes: list) -> symtr
         client.delete(name)
     spaces = Discrete(workload.n_states), Discrete(workload.n_actions)
     detector = client.detector("benchmark", *spaces, **SETTINGS)
-    for episode in episodes:
-        detector.add_episode(*episode)
-    detector.flush()
+    add_all(detector, episodes)
     return detector
 
 
@@ -83,9 +81,7 @@ def staying_fresh(client: symtrail.Client) -> Figure:
     detector, times = filled(client, workload, episodes[: -_REFRESHES * few]), []
     listed(detector)
     for first in range(len(episodes) - _REFRESHES * few, len(episodes), few):
-        for episode in episodes[first : first + few]:
-            detector.add_episode(*episode)
-        detector.flush()
+        add_all(detector, episodes[first : first + few])
         seconds, pairs = cpu_time(listed, detector)
         times.append(seconds)
     full, expected = min(cpu_time(listed, filled(client, workload, episodes)) for _ in range(2))

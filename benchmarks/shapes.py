@@ -24,11 +24,13 @@ from gymnasium import spaces
 
 import symtrail
 from benchmarks.operations import memory_mib
+from benchmarks.workloads import add_all
 from symtrail import files
+from symtrail.envs.grid import MOVES
 from tests.servers import SYMTRAIL, running_server
 
 _ACTIONS = spaces.Discrete(4)
-_MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
+_MOVES = np.array(MOVES)
 
 
 class Played(NamedTuple):
@@ -118,8 +120,7 @@ def _add_and_refresh(
 ) -> float:
     started = time.perf_counter()
     detector = client.detector(name, space, _ACTIONS)
-    for episode in episodes:
-        detector.add_episode(*episode)
+    add_all(detector, episodes)
     detector.refresh()
     detector.info()
     return time.perf_counter() - started
@@ -152,9 +153,7 @@ def by_command(shape: str, steps: int) -> tuple[float, float]:
     space, episodes = SHAPES[shape].episodes(steps)
     with tempfile.TemporaryDirectory() as folder:
         with symtrail.connect(data_dir=Path(folder, "data")) as client:
-            detector = client.detector("run", space, _ACTIONS)
-            for episode in episodes:
-                detector.add_episode(*episode)
+            add_all(client.detector("run", space, _ACTIONS), episodes)
             files.export(client, "run", folder, ["episodes"])
         started, peak = time.perf_counter(), 0.0
         command = [*SYMTRAIL, "discover", f"{folder}/episodes.npz"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from symtrail import Detector
 from symtrail.envs.grid import Grid
 
 SETTINGS = {"rule": "chi", "threshold": 0.8, "min_visits": 5, "min_length": 1, "max_length": 5}
@@ -28,6 +29,12 @@ class Workload:
                 self.actions[row, :length],
                 self.rewards[row, :length],
             )
+
+
+def add_all(detector: Detector, episodes: list) -> None:
+    for episode in episodes:
+        detector.add_episode(*episode)
+    detector.flush()
 
 
 def _play(

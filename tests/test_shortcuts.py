@@ -79,8 +79,11 @@ def test_pairs_stay_exact_when_the_counts_are_rebuilt_from_the_log(durable):
     add(*range(59))
     assert listed(detector) == oracle.pairs(0.8, 1)
     add(59)
-    with mock.patch.object(Ledger, "add", side_effect=MemoryError):
-        pytest.raises(symtrail.LimitError, detector.flush)
+    with (
+        mock.patch.object(Ledger, "add", side_effect=MemoryError),
+        pytest.raises(symtrail.LimitError),
+    ):
+        detector.flush()
     assert listed(detector) == oracle.pairs(0.8, 1)
 
 

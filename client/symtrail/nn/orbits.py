@@ -74,8 +74,7 @@ class LiftingLinear(nn.Module):
         # For many rows it is cheaper to move the weights than to make each row's images.
         many = rows.shape[-1:] == (self.orbit.width,) and rows.shape[:-1].numel() > len(weight)
         if moves is not None and many and (folded := self._folded(weight, bias)):
-            blocks = folded[0].index_select(1, _inverses(moves).view(-1)).unflatten(1, moves.shape)
-            blocks = blocks.transpose(0, 1).flatten(0, 1)
+            blocks = _moved_weights(folded[0], moves).flatten(0, 1)
             return F.linear(rows.to(weight.dtype), blocks, folded[1].repeat(len(moves)))
         images = self.orbit(rows)
         features = self.encoder(images) if self.encoder else images.to(self.linear.weight.dtype)
@@ -97,15 +96,17 @@ class LiftingLinear(nn.Module):
             )
             return nn.Sequential(*copy.deepcopy([orbit, self.encoder]), nn.Flatten(-2), linear)
         if orbit.permutations is not None:
-            blocks = weight[:, orbit.permutations.argsort()].transpose(0, 1)
+            blocks = _moved_weights(weight, orbit.permutations)
         else:
             blocks = weight @ orbit.matrices.T.unflatten(0, (orbit.order, orbit.width))
         return plain_linear(blocks.flatten(0, 1), self(weight.new_zeros(orbit.width)))
 
 
-def _inverses(permutations: Tensor) -> Tensor:
-    places = torch.arange(permutations.shape[1], device=permutations.device)
-    return torch.empty_like(permutations).scatter_(1, permutations, places.expand_as(permutations))
+def _moved_weights(weight: Tensor, permutations: Tensor) -> Tensor:
+    """For each permutation, the weights that act on a row as `weight` acts on its image."""
+    places = torch.arange(permutations.shape[1], device=permutations.device).expand_as(permutations)
+    inverses = torch.empty_like(permutations).scatter_(1, permutations, places)
+    return weight.index_select(1, inverses.view(-1)).unflatten(1, inverses.shape).transpose(0, 1)
 
 
 def require_group(group: object) -> None:

@@ -109,8 +109,10 @@ class Judge:
         """Extends `known` by what the steps favour, however few, and none speaks against."""
         group, failures = known, 0
         for element in self._proposed[:_MAX_PRODUCTS_TESTED]:
+            if failures == _MAX_FAILURES:
+                break
             larger = _enlarged(group, element, barred)
-            if larger is None or failures == _MAX_FAILURES:
+            if larger is None:
                 continue
             if self.trial(element).doubted:
                 failures += 1

@@ -48,7 +48,6 @@ class _Near(NamedTuple):
 
 class ChiJoin(NamedTuple):
     pairs: PairSet
-    threshold: float
     base: Index
     """All keys, as they were at the last full join."""
     kept: tuple[Stack, _Near, np.ndarray] | None = None
@@ -71,9 +70,9 @@ def prepare(
 ) -> Callable[[], ChiJoin]:
     """Reads what it needs of `tally`. A total of 0 keeps a key out of all pairs."""
     keys = by_total(np.flatnonzero(totals), totals)
-    last = last if last and last.threshold == threshold else None
+    last = last if last and last.base.threshold == threshold else None
     if last and last.kept and (kept := _updated(*last.kept, tally, totals, threshold)):
-        return partial(_passing, keys, threshold, last.base, kept)
+        return partial(_passing, keys, last.base, kept)
     crowded_until = last.crowded_until if last else 0
     rows, numbering = tally.trails.rows(keys), tally.trails.numbering
     return partial(_full, keys, rows, numbering, totals, threshold, crowded_until)
@@ -94,9 +93,9 @@ def _full(
         if not more:
             near = _Near.of(Matches(keys[found.firsts], keys[found.seconds], found.scores), totals)
             stack = Stack((Layer(keys, loose),), totals, numbering)
-            return _passing(keys, threshold, index, (stack, near, totals))
+            return _passing(keys, index, (stack, near, totals))
         crowded_until = 2 * totals.sum()
-    return ChiJoin(PairSet(keys, _search(index)), threshold, index, None, crowded_until)
+    return ChiJoin(PairSet(keys, _search(index)), index, None, crowded_until)
 
 
 def _search(index: Index) -> Search:
@@ -136,11 +135,9 @@ def _updated(
     return stack, near, totals
 
 
-def _passing(
-    keys: np.ndarray, threshold: float, index: Index, kept: tuple[Stack, _Near, np.ndarray]
-) -> ChiJoin:
+def _passing(keys: np.ndarray, base: Index, kept: tuple[Stack, _Near, np.ndarray]) -> ChiJoin:
     """Every bound that reaches the threshold is exact by now."""
     _, near, totals = kept
     scores = near.bounds(totals)[0]
-    pairs = Matches(near.firsts, near.seconds, scores).chosen(scores >= threshold)
-    return ChiJoin(PairSet.holding(keys, pairs), threshold, index, kept)
+    pairs = Matches(near.firsts, near.seconds, scores).chosen(scores >= base.threshold)
+    return ChiJoin(PairSet.holding(keys, pairs), base, kept)
